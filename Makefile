@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-live lint docs clean
+
+demo: $(VENV)/.base
+	$(BIN)/hpcvitals demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest
+
+# As root, on Debian: installs and starts real daemons and a browser.
+test-live: $(VENV)/.test $(VENV)/.live
+	tests/live/install.sh
+	$(BIN)/pytest tests/live
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.base
+	$(BIN)/hpcvitals checks --markdown > docs/checks.md
+
+clean:
+	rm -rf $(VENV) dist hpcvitals-out hpcvitals-recheck .*_cache
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.live $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,14 @@
+"""The one error that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Something the user can put right. The message is one sentence that names the cause."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The end of a sentence about a misspelt `name`."""
+    nearest = difflib.get_close_matches(name.lower(), sorted(valid), n=1, cutoff=0)
+    return f"the nearest valid name is {nearest[0]}" if nearest else "there is none to choose from"

@@ -1,0 +1,29 @@
+"""What checks see, whatever the scheduler.
+
+`None` means "not reported", never zero. Sizes are bytes, and times carry their zone.
+"""
+
+from hpcvitals.model.cluster import Cluster
+from hpcvitals.model.job import Job, JobState, Outcome, Share, User, Wait
+from hpcvitals.model.node import ExpectedNode, Node, NodeState, Transition
+from hpcvitals.model.queue import Queue, Reservation
+from hpcvitals.model.service import SOURCES, Service, Source
+
+__all__ = [
+    "SOURCES",
+    "Cluster",
+    "ExpectedNode",
+    "Job",
+    "JobState",
+    "Node",
+    "NodeState",
+    "Outcome",
+    "Queue",
+    "Reservation",
+    "Service",
+    "Share",
+    "Source",
+    "Transition",
+    "User",
+    "Wait",
+]

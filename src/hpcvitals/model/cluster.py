@@ -1,0 +1,105 @@
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+
+from hpcvitals.model.job import Job, Share, User
+from hpcvitals.model.node import ExpectedNode, Node
+from hpcvitals.model.queue import Queue, Reservation
+from hpcvitals.model.service import Service, Source
+
+
+def _index(pairs: Iterable[tuple[str, Job]]) -> dict[str, tuple[Job, ...]]:
+    index = defaultdict(list)
+    for key, job in pairs:
+        index[key].append(job)
+    return {key: tuple(jobs) for key, jobs in index.items()}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Cluster:
+    """One cluster at one moment. It hashes by identity, so `functools.cache` can key on it."""
+
+    name: str
+    scheduler: str
+    now: datetime  # The snapshot's time. A check never reads the clock.
+    now_from: str = "the capture"
+    version: str | None = None
+    services: tuple[Service, ...] = ()
+    queues: tuple[Queue, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    jobs: tuple[Job, ...] = ()  # Those that have not ended.
+    history: tuple[Job, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+    shares: tuple[Share, ...] = ()
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    damaged_files: tuple[str, ...] = ()  # A sentence about each saved file that could not be used.
+    # The inventory's view, keyed by the scheduler's name for a node where it has one.
+    expectations: Mapping[str, ExpectedNode] = field(default_factory=dict)
+    listed: frozenset[str] = frozenset()  # The keys that are in the group `hpcvitals_nodes`.
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.name}>"
+
+    def source(self, name: str) -> Source:
+        return self.sources.get(name) or Source(name=name, status="absent", detail="not captured")
+
+    def node(self, name: str) -> Node | None:
+        return self._nodes.get(name)
+
+    def queue(self, name: str) -> Queue | None:
+        return self._queues.get(name)
+
+    def nodes_in(self, queue: Queue) -> tuple[Node, ...]:
+        return self._nodes_by_queue.get(queue.name, ())
+
+    def nodes_of(self, job: Job) -> list[Node]:
+        return [self._nodes[name] for name in job.nodes if name in self._nodes]
+
+    def jobs_on(self, node: Node) -> tuple[Job, ...]:
+        return self._jobs_by_node.get(node.name, ())
+
+    def history_on(self, node: Node) -> tuple[Job, ...]:
+        return self._history_by_node.get(node.name, ())
+
+    def jobs_in(self, queue: Queue) -> tuple[Job, ...]:
+        return self._jobs_by_queue.get(queue.name, ())
+
+    @cached_property
+    def expected_nodes(self) -> tuple[ExpectedNode, ...]:
+        return tuple(node for name, node in self.expectations.items() if name in self.listed)
+
+    @cached_property
+    def users(self) -> tuple[User, ...]:
+        jobs = _index((job.user, job) for job in self.jobs if job.user)
+        history = _index((job.user, job) for job in self.history if job.user)
+        return tuple(
+            User(name=name, jobs=jobs.get(name, ()), history=history.get(name, ()))
+            for name in sorted(jobs.keys() | history.keys())
+        )
+
+    @cached_property
+    def _nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def _queues(self) -> dict[str, Queue]:
+        return {queue.name: queue for queue in self.queues}
+
+    @cached_property
+    def _nodes_by_queue(self) -> dict[str, tuple[Node, ...]]:
+        known = self._nodes
+        return {queue.name: tuple(known[n] for n in queue.nodes if n in known) for queue in self.queues}
+
+    @cached_property
+    def _jobs_by_node(self) -> dict[str, tuple[Job, ...]]:
+        return _index((name, job) for job in self.jobs for name in job.nodes)
+
+    @cached_property
+    def _history_by_node(self) -> dict[str, tuple[Job, ...]]:
+        return _index((name, job) for job in self.history for name in job.nodes)
+
+    @cached_property
+    def _jobs_by_queue(self) -> dict[str, tuple[Job, ...]]:
+        return _index((name, job) for job in self.jobs for name in job.queues)

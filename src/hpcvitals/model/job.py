@@ -1,0 +1,97 @@
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+JobState = Literal["pending", "held", "running", "suspended", "exiting", "error", "ended"]
+Outcome = Literal[
+    "completed", "failed", "timeout", "out_of_memory", "node_failed", "cancelled", "start_failed", "unknown"
+]
+# Why a job has not started. "turn" is the ordinary wait for free resources or behind other jobs.
+Wait = Literal[
+    "turn",
+    "never",
+    "dependency",
+    "begin_time",
+    "limit",
+    "licence",
+    "reservation",
+    "queue_closed",
+    "nodes_unavailable",
+    "other",
+]
+
+
+class Job(Struct, frozen=True, gc=False, kw_only=True):
+    id: str  # What its owner would type.
+    state: JobState
+    name: str | None = None
+    user: str | None = None
+    group: str | None = None
+    account: str | None = None
+    queues: tuple[str, ...] = ()  # A waiting job may name several.
+    tasks: int | None = 1  # The waiting tasks of an array are one job.
+    array_id: str | None = None
+    coupled: bool = False  # One part of a job whose parts start together.
+    flags: tuple[str, ...] = ()  # The scheduler's own words for the state.
+    reason: str | None = None  # The scheduler's own words for the wait or hold.
+    wait: Wait | None = None
+    obstacle: str | None = None  # In plain words, why it can never start.
+    held_by: Literal["owner", "admin", "system"] | None = None
+
+    # Totals for one task: assigned once it has started, else asked for.
+    cpus: int | None = None
+    memory: int | None = None
+    gpus: int | None = None
+    node_count: int | None = None
+    nodes: tuple[str, ...] = ()
+
+    # What a waiting job needs of each node, at the least.
+    cpus_per_node: int | None = None
+    memory_per_node: int | None = None
+    gpus_per_node: int | None = None
+    gpu_type: str | None = None
+    features: str | None = None
+    other_needs: str | None = None  # Licences and resources that the model does not count.
+    reservation: str | None = None
+    required_nodes: tuple[str, ...] = ()
+    excluded_nodes: tuple[str, ...] = ()
+    planned_nodes: tuple[str, ...] = ()  # Where the scheduler means to start it.
+
+    submitted: datetime | None = None
+    eligible: datetime | None = None
+    started: datetime | None = None
+    ended: datetime | None = None  # For an exiting job, when it began to exit.
+    time_limit: timedelta | None = None
+    elapsed: timedelta | None = None  # Without time spent suspended.
+    time_suspended: timedelta | None = None
+    restarts: int | None = None
+
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    cpu_time: timedelta | None = None
+    memory_used: int | None = None  # The peak of its largest process or task.
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}: {self.outcome or self.state}>"
+
+
+class User(Struct, frozen=True, gc=False, kw_only=True):
+    name: str
+    jobs: tuple[Job, ...] = ()
+    history: tuple[Job, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<User {self.name}>"
+
+
+class Share(Struct, frozen=True, gc=False, kw_only=True):
+    """One row of the fairshare tree."""
+
+    kind: str  # "user" or "account"
+    name: str
+    parent: str | None = None
+    usage: float | None = None  # In the scheduler's own unit.
+    usage_share: float | None = None  # Of the whole cluster's usage, 0 to 1.
+    target: float | None = None  # The scheduler's normalised share, 0 to 1.

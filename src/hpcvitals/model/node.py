@@ -1,0 +1,58 @@
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+NodeState = Literal["down", "error", "draining", "drained", "maintenance", "off", "up"]
+Transition = Literal["completing", "powering up", "powering down", "rebooting"]
+
+
+class Node(Struct, frozen=True, gc=False, kw_only=True):
+    name: str
+    state: NodeState = "up"
+    flags: tuple[str, ...] = ()  # The scheduler's own words for the state.
+    reason: str | None = None
+    reason_by: str | None = None
+    since: datetime | None = None  # When the reason was set.
+    transition: Transition | None = None
+    transition_since: datetime | None = None
+    in_maintenance: bool = False  # In an active maintenance reservation, whatever its state.
+    reserved: bool = False  # Kept for a reservation or for a job that is planned to start.
+
+    cpus: int | None = None
+    cpus_used: int | None = None  # Assigned to jobs.
+    threads_per_core: int | None = None
+    oversubscription: int = 1  # How many jobs the site lets share one CPU.
+    load: float | None = None  # Absolute, not per CPU.
+    memory: int | None = None
+    memory_assigned: int | None = None  # Promised to jobs.
+    memory_used: int | None = None  # Measured, without the page cache.
+    gpus: int | None = None
+    gpus_used: int | None = None
+    gpu_types: tuple[str, ...] = ()
+
+    queues: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    kernel: str | None = None
+    daemon_version: str | None = None
+    booted: datetime | None = None
+    last_busy: datetime | None = None  # When its last job left.
+
+    @property
+    def running(self) -> bool:
+        """Switched on and reporting, so that its load and memory figures are current."""
+        return self.state not in ("down", "off") and self.transition in (None, "completing")
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name}: {self.state}>"
+
+
+class ExpectedNode(Struct, frozen=True, gc=False, kw_only=True):
+    """What the inventory says about a node."""
+
+    name: str
+    cpus: int | None = None
+    memory: int | None = None
+    gpus: int | None = None
+    kernel: str | None = None
+    daemon_version: str | None = None

@@ -1,0 +1,41 @@
+"""Bytes and typed values as people save and write them."""
+
+import codecs
+import re
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGTP])I?)?(B?)\s*", re.IGNORECASE)
+_FLAGS = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Undo what saving on Windows does: UTF-16, a byte order mark, CRLF."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return data.replace(b"\r\n", b"\n") if b"\r" in data else data
+
+
+def parse_size(text: str, bare_unit: int | None = None) -> int:
+    """256G, 256GB or 256 GiB in bytes, as powers of 1024. A bare number counts in `bare_unit`."""
+    match = _SIZE.fullmatch(text)
+    if match and match[2]:
+        return round(float(match[1]) * 1024.0 ** ("KMGTP".index(match[2].upper()) + 1))
+    if match and (unit := 1 if match[3] else bare_unit):
+        return round(float(match[1]) * unit)
+    raise ValueError("a size with its unit, such as 256G")
+
+
+def parse_flag(value: object) -> bool:
+    try:
+        return _FLAGS[str(value).strip().lower()]
+    except KeyError:
+        raise ValueError("true or false") from None
