@@ -1,0 +1,130 @@
+"""What a site's inventory says: its heads, what each cluster should be, and where mail goes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from hpcvitals.errors import InputError, suggest
+from hpcvitals.inventory import variables as known
+from hpcvitals.inventory.hosts import Hosts, read_hosts
+from hpcvitals.inventory.tree import Variables
+
+_SSH_CONNECTIONS = ("ssh", "smart", "paramiko", "paramiko_ssh")
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """The expectations and check settings for one cluster, named without `hpcvitals_`."""
+
+    head: Variables = {}
+    hosts: dict[str, Variables] = {}
+    listed: list[str] | None = None  # The hosts in `hpcvitals_nodes`.
+    overrides: Variables = {}  # From --set.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head:
+    name: str
+    scheduler: str
+    cluster: str | None = None
+    ssh: tuple[str, ...] | None = None  # The command that opens a shell there; None for this machine.
+    timeout: float = 30
+    env: dict[str, str] = field(default_factory=dict)
+    prefix: tuple[str, ...] = ()
+    skip_sources: tuple[str, ...] = ()
+    plan: Plan = field(default_factory=Plan)
+
+
+@dataclass(frozen=True)
+class Site:
+    path: Path
+    heads: list[Head]
+    plan: Plan  # For a saved cluster that none of the heads describes.
+    groups: dict[str, list[str]]
+    mail: dict[str, Any]
+    check_settings: list[tuple[str, Any, str]]  # Name, value, and the first host that has it.
+
+
+def _ssh_command(name: str, variables: Variables) -> tuple[str, ...] | None:
+    def get(*keys: str, reader: Any = known.word) -> Any:
+        key = next((f"ansible_{key}" for key in keys if variables.get(f"ansible_{key}") is not None), None)
+        return key and known.read_value(key, variables[key], reader, name)
+
+    connection = (get("connection") or "ssh").removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
+    if connection == "local":
+        return None
+    if connection not in _SSH_CONNECTIONS:
+        raise InputError(f"ansible_connection of {name} is {connection}, and must be ssh or local")
+    command = [get("ssh_executable") or "ssh"]
+    for key in ("ssh_args", "ssh_common_args", "ssh_extra_args"):
+        command += get(key, reader=known.shell_words) or ()
+    for flag, keys in (
+        ("-p", ("ssh_port", "port")),
+        ("-l", ("ssh_user", "user")),
+        ("-i", ("ssh_private_key_file", "private_key_file")),
+    ):
+        if value := get(*keys):
+            command += [flag, value]
+    return (*command, "--", get("ssh_host", "host") or name)
+
+
+def _for_checks(settings: Variables) -> Variables:
+    return {key: value for key, value in settings.items() if key not in known.HEAD and key not in known.MAIL}
+
+
+def _listed(head: str, groups: tuple[str, ...], hosts: Hosts) -> list[str]:
+    for group in groups:
+        if group not in hosts.groups:
+            raise InputError(f"hpcvitals_nodes of {head} names no group: {group}; {suggest(group, hosts.groups)}")
+        if not hosts.groups[group]:
+            raise InputError(f"hpcvitals_nodes of {head} names the group {group}, which has no hosts")
+    return list(dict.fromkeys(host for group in groups for host in hosts.groups[group]))
+
+
+def _mail(heads: list[Variables]) -> dict[str, Any]:
+    mail: dict[str, Any] = {}
+    for settings in heads:
+        for key in known.MAIL.keys() & settings.keys():
+            if key == "mail_to":
+                mail[key] = (*mail.get(key, ()), *settings[key])
+            elif mail.setdefault(key, settings[key]) != settings[key]:
+                raise InputError(f"the heads differ in hpcvitals_{key}, and one run sends one mail")
+    return mail
+
+
+def read_site(path: Path) -> Site:
+    hosts = read_hosts(path)
+    shared = known.ours(hosts.shared, "all")
+    settings = {name: known.ours(variables, name) for name, variables in hosts.variables.items()}
+    per_host = {name: own for name, values in settings.items() if (own := _for_checks(values))}
+    head_settings = {name: values for name, values in settings.items() if "scheduler" in values}
+    listed = {
+        name: _listed(name, values["nodes"], hosts) for name, values in head_settings.items() if "nodes" in values
+    }
+
+    heads = []
+    for name, values in head_settings.items():
+        # Two clusters may each have an n01.
+        foreign = {host for other in listed.keys() - {name} for host in listed[other]}
+        foreign.difference_update(listed.get(name, ()))
+        plan = Plan(
+            head=_for_checks(values),
+            hosts={host: own for host, own in per_host.items() if host not in foreign},
+            listed=listed.get(name),
+        )
+        options = {key: values[key] for key in known.HEAD.keys() - {"nodes"} if key in values}
+        heads.append(Head(name=name, ssh=_ssh_command(name, hosts.variables[name]), plan=plan, **options))
+
+    distinct: dict[tuple[str, str], tuple[str, Any, str]] = {}
+    for owner, values in [("all", shared), *settings.items()]:
+        for key in values.keys() - known.FIXED.keys():
+            distinct.setdefault((key, repr(values[key])), (key, values[key], owner))
+    return Site(
+        path=path,
+        heads=heads,
+        plan=Plan(head=_for_checks(shared), hosts=per_host),
+        groups=hosts.groups,
+        mail=_mail(list(head_settings.values()) or [shared]),
+        check_settings=sorted(distinct.values(), key=lambda entry: entry[0]),
+    )

@@ -1,0 +1,138 @@
+"""Our inventory variables, and how each one's value is read."""
+
+import math
+import re
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from hpcvitals.errors import InputError
+from hpcvitals.inventory.tree import Variables, Vaulted
+from hpcvitals.text.reading import parse_size
+
+PREFIX = "hpcvitals_"
+
+
+def word(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or not str(value).strip():
+        raise ValueError("a word or a number")
+    return str(value).strip()
+
+
+def number(value: Any) -> float:
+    try:
+        if math.isfinite(result := float(word(value))) and result >= 0:
+            return result
+    except ValueError:
+        pass
+    raise ValueError("a number, zero or more")
+
+
+def whole_number(value: Any) -> int:
+    if not re.fullmatch(r"[0-9]+(\.0*)?", str(value).strip()):
+        raise ValueError("a whole number")
+    return int(number(value))
+
+
+def _seconds(value: Any) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", str(value).strip()) or not number(value):
+        raise ValueError("a number of seconds above zero")
+    return number(value)
+
+
+def _port(value: Any) -> int:
+    if not 0 < whole_number(value) < 65536:
+        raise ValueError("a port from 1 to 65535")
+    return whole_number(value)
+
+
+def names(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [word(value)]
+    return tuple(name for item in items for name in re.split(r"[,\s]+", word(item)) if name)
+
+
+def _addresses(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list | tuple) else [word(value)]
+    return tuple(word(item).replace(";", ",") for item in items)
+
+
+def shell_words(value: Any) -> tuple[str, ...]:
+    if isinstance(value, list | tuple):
+        return tuple(map(word, value))
+    try:
+        return tuple(shlex.split(str(value or "")))
+    except ValueError:
+        raise ValueError("words with matching quotes") from None
+
+
+def _environment(value: Any) -> dict[str, str]:
+    pairs = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else shell_words(value)
+    if not all(re.match(r"[A-Za-z_]\w*=", pair, re.ASCII) for pair in pairs):
+        raise ValueError("NAME=value pairs")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if (choice := str(value).strip().lower()) not in choices:
+            raise ValueError("one of " + ", ".join(choices))
+        return choice
+
+    return read
+
+
+HEAD: dict[str, Callable[[Any], Any]] = {
+    "scheduler": lambda value: word(value).lower(),
+    "cluster": word,
+    "nodes": names,
+    "timeout": _seconds,
+    "env": _environment,
+    "prefix": shell_words,
+    "skip_sources": names,
+}
+EXPECTATIONS: dict[str, Callable[[Any], Any]] = {
+    "cpus": whole_number,
+    "memory": lambda value: parse_size(str(value)),
+    "gpus": whole_number,
+    "kernel": word,
+    "daemon_version": word,
+}
+MAIL: dict[str, Callable[[Any], Any]] = {
+    "mail_to": _addresses,
+    "mail_from": word,
+    "smtp_host": word,
+    "smtp_port": _port,
+    "smtp_tls": one_of("auto", "starttls", "ssl", "none"),
+    "smtp_ca_file": word,
+}
+FIXED = HEAD | EXPECTATIONS | MAIL
+
+
+def _unusable(value: Any) -> str | None:
+    if isinstance(value, Vaulted):
+        return "is vaulted, and hpcvitals does not open vaults"
+    if isinstance(value, str) and ("{{" in value or "{%" in value):
+        return f"holds the template {value}, and hpcvitals does not expand templates"
+    if isinstance(value, dict | list | tuple):
+        return next(filter(None, map(_unusable, value.values() if isinstance(value, dict) else value)), None)
+    return None
+
+
+def read_value(name: str, value: Any, reader: Callable[[Any], Any], owner: str) -> Any:
+    if problem := _unusable(value):
+        raise InputError(f"{name} of {owner} {problem}")
+    try:
+        return reader(value)
+    except ValueError as error:
+        shown = "empty" if value in (None, "") else value
+        raise InputError(f"{name} of {owner} is {shown}, and must be {error}") from error
+
+
+def ours(variables: Variables, owner: str) -> Variables:
+    """Our variables without their prefix. A check's settings stay as written: only the check knows its types."""
+    found = {}
+    for name, value in variables.items():
+        if name.lower().startswith((PREFIX, "hpcvitals-")):
+            key = name.removeprefix(PREFIX)
+            found[key] = read_value(name, value, FIXED.get(key, lambda value: value), owner)
+    return found

@@ -1,0 +1,107 @@
+"""Ansible's YAML inventory, its variable files, and the JSON that `ansible-inventory --list` prints."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from hpcvitals.errors import InputError, suggest
+from hpcvitals.inventory.tree import Decimal, Tree, Variables, Vaulted
+
+_GROUP_KEYS = ("hosts", "children", "vars")
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+def _unsafe(loader: _Loader, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value
+    if isinstance(node, yaml.SequenceNode):
+        return loader.construct_sequence(node, deep=True)
+    return loader.construct_mapping(node, deep=True) if isinstance(node, yaml.MappingNode) else None
+
+
+def _float(loader: _Loader, node: yaml.ScalarNode) -> Decimal:
+    return Decimal(loader.construct_yaml_float(node), node.value)
+
+
+_Loader.add_constructor("!unsafe", _unsafe)
+_Loader.add_constructor("!vault", lambda loader, node: Vaulted())
+_Loader.add_constructor("!vault-encrypted", lambda loader, node: Vaulted())
+_Loader.add_constructor("tag:yaml.org,2002:float", _float)
+
+
+def _json_object(pairs: dict[str, Any]) -> Any:
+    return Vaulted() if "__ansible_vault" in pairs else pairs.get("__ansible_unsafe", pairs)
+
+
+def load_document(text: str, label: str) -> Any:
+    try:
+        with suppress(ValueError):
+            return json.loads(text, object_hook=_json_object, parse_float=lambda t: Decimal(float(t), t))
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{label}{line} is not valid YAML or JSON: {error.problem}") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{label} is not valid YAML or JSON") from error
+
+
+def as_mapping(value: Any, what: str) -> Variables:
+    if value is not None and not isinstance(value, dict):
+        raise InputError(f"{what} must be a mapping of names to values")
+    return {str(key): item for key, item in (value or {}).items()}
+
+
+def read_document(document: Any, tree: Tree, label: str) -> None:
+    groups = as_mapping(document, label)
+    if isinstance(groups.get("plugin"), str):
+        raise InputError(f"{label} is a dynamic inventory: give the output of `ansible-inventory --list`")
+    try:
+        if "_meta" in groups:
+            _read_listing(groups, tree, label)
+        else:
+            for name, body in groups.items():
+                _read_group(name, body, tree, label)
+    except ValueError as error:
+        raise InputError(f"{label}: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{label}: a group contains itself") from error
+
+
+def _read_group(name: str, body: Any, tree: Tree, label: str) -> None:
+    group = tree.group(name)
+    for key, value in as_mapping(body, f"{label}: the group {name}").items():
+        if key not in _GROUP_KEYS:
+            raise ValueError(f"the group {name} has the key {key}; {suggest(key, _GROUP_KEYS)}")
+        entries = as_mapping({value: None} if isinstance(value, str) else value, f"{label}: {key} of {name}")
+        for entry, content in entries.items():
+            if key == "vars":
+                group.variables[entry] = content
+            elif key == "hosts":
+                tree.add_hosts(entry, name, as_mapping(content, f"{label}: the host {entry}"))
+            else:
+                group.children[entry] = None
+                _read_group(entry, content, tree, label)
+
+
+def _read_listing(groups: Variables, tree: Tree, label: str) -> None:
+    meta = as_mapping(groups.pop("_meta"), f"{label}: _meta")
+    for host, variables in as_mapping(meta.get("hostvars"), f"{label}: hostvars").items():
+        tree.hosts.setdefault(host, {}).update(as_mapping(variables, f"{label}: the host {host}"))
+    for name, body in groups.items():
+        body = as_mapping({"hosts": body} if isinstance(body, list) else body, f"{label}: the group {name}")
+        group = tree.group(name)
+        group.variables.update(as_mapping(body.get("vars"), f"{label}: vars of {name}"))
+        hosts, children = body.get("hosts", []), body.get("children", [])
+        if not isinstance(hosts, list) or not isinstance(children, list):
+            raise ValueError(f"the hosts and children of {name} must be lists")
+        for host in map(str, hosts):
+            tree.hosts.setdefault(host, {})
+            group.hosts[host] = None
+        for child in map(str, children):
+            tree.group(child)
+            group.children[child] = None
