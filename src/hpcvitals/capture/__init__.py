@@ -1,0 +1,1 @@
+"""Running a scheduler's commands, and keeping what they print."""

@@ -1,0 +1,117 @@
+"""Asking every head its questions, all side by side."""
+
+import math
+import re
+import shlex
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from hpcvitals.capture.process import Finished, Shell
+from hpcvitals.capture.recording import Command, Output, Recording
+from hpcvitals.inventory import Head
+from hpcvitals.text.zones import parse_zone
+
+Progress = Callable[[int, int, list[str]], None]  # Done, total, and what is still awaited.
+
+_ABOUT_HEAD = 'date "+%s %z"; id -un; echo "${TZ:-$(readlink /etc/localtime)}"'
+
+
+@dataclass(frozen=True)
+class Questions:
+    commands: list[Command]
+    env: dict[str, str] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()  # Variables of the admin's shell that would filter or reshape the output.
+
+
+def _shell_for(head: Head) -> Shell:
+    if head.ssh is None:
+        return Shell(("/bin/sh",))
+    # After the site's own options, since ssh keeps the first value that it is given.
+    ours = ("-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={math.ceil(min(head.timeout, 600) * 0.8)}")
+    return Shell((*head.ssh[:-2], *ours, *head.ssh[-2:], "exec /bin/sh"))
+
+
+def _quote_value(value: str) -> str:
+    """Quote all but $NAME and ${NAME}, so that PATH=/opt/slurm/bin:$PATH means what it says."""
+    pieces = re.split(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\})", value)
+    return "".join(f'"{piece}"' if odd % 2 else shlex.quote(piece) for odd, piece in enumerate(pieces))
+
+
+def _preamble(head: Head, questions: Questions) -> str:
+    env = {"LC_ALL": "C", **head.env, **questions.env}
+    exports = "".join(f"export {name}={_quote_value(value)}\n" for name, value in env.items())
+    return (f"unset {' '.join(questions.unset)}\n" if questions.unset else "") + exports
+
+
+def _ask(shell: Shell, head: Head, preamble: str, command: Command) -> Output:
+    began = time.monotonic()
+    finished = shell.run(f"{preamble}exec {shlex.join(head.prefix + command.argv)}", head.timeout)
+    return Output(
+        label=command.argv[0] if finished.started else f"the connection to {head.name}",
+        source=command.source,
+        argv=command.argv,
+        stdout=finished.stdout,
+        stderr=finished.stderr,
+        exit_code=finished.exit_code,
+        seconds=round(time.monotonic() - began, 3),
+        timeout=head.timeout if finished.timed_out else None,
+        started=finished.started,
+    )
+
+
+def _about_head(finished: Finished, fallback: datetime) -> tuple[datetime, str | None, str | None]:
+    """The head's time, zone and user. Its clock is the one that the scheduler's times come from."""
+    match = re.match(r"(\d+) ([+-]\d{4})\n(.*)\n(.*)", finished.stdout.decode(errors="replace"))
+    if not match:
+        return fallback, None, None
+    now, offset, name = datetime.fromtimestamp(int(match[1]), UTC), match[2], match[4]
+    name = name.removeprefix(":").rpartition("zoneinfo/")[2]
+    try:
+        agrees = now.astimezone(parse_zone(name)).strftime("%z") == offset
+    except ValueError:
+        agrees = False
+    return now, name if agrees else offset, match[3]
+
+
+def record(heads: list[tuple[Head, Questions]], progress: Progress | None = None) -> list[Recording]:
+    began = datetime.now(UTC).replace(microsecond=0)
+    shells = [_shell_for(head) for head, _ in heads]
+    with ThreadPoolExecutor(sum(len(questions.commands) + 1 for _, questions in heads)) as pool:
+        try:
+            abouts, answers, awaited = [], [], {}
+            for shell, (head, questions) in zip(shells, heads, strict=True):
+                preamble = _preamble(head, questions)
+                abouts.append(pool.submit(shell.run, preamble + _ABOUT_HEAD, head.timeout))
+                asked = {
+                    pool.submit(_ask, shell, head, preamble, command): command.source
+                    for command in questions.commands
+                    if command.source not in head.skip_sources
+                }
+                answers.append(list(asked))
+                awaited.update(asked)
+            total = len(awaited)
+            for future in as_completed(list(awaited)):
+                del awaited[future]
+                if progress:
+                    progress(total - len(awaited), total, sorted(set(awaited.values())))
+            facts = [_about_head(about.result(), began) for about in abouts]
+        finally:
+            for shell in shells:
+                shell.cancel()
+    return [
+        Recording(
+            scheduler=head.scheduler,
+            cluster=head.cluster or head.name or None,
+            head=head.name or None,
+            taken_at=now,
+            timezone=zone,
+            user=None if head.prefix else user,  # A prefix such as sudo may change who asks.
+            outputs=[future.result() for future in futures],
+            left_out=head.skip_sources,
+            plan=head.plan,
+        )
+        for (head, _), (now, zone, user), futures in zip(heads, facts, answers, strict=True)
+    ]

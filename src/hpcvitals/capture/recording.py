@@ -1,0 +1,45 @@
+"""Raw output, before any of it is understood."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from hpcvitals.inventory import Plan
+
+
+class Command(Struct, frozen=True):
+    source: str
+    argv: tuple[str, ...]
+
+
+class Output(Struct, frozen=True, kw_only=True):
+    """What one command printed, or one file that an admin saved."""
+
+    label: str  # The command or file, as messages name it.
+    source: str | None = None  # None for a saved file, whose content must tell.
+    argv: tuple[str, ...] = ()
+    stdout: bytes = b""
+    stderr: bytes = b""
+    exit_code: int | None = None
+    seconds: float | None = None
+    timeout: float | None = None  # The deadline, if it ran out.
+    started: bool = True  # False if the head could not be reached, which says nothing of the scheduler.
+    required: bool = False  # A file named on the command line: damage to it stops the run.
+
+
+class Recording(Struct, frozen=True, kw_only=True):
+    """All the raw output of one cluster."""
+
+    scheduler: str
+    cluster: str | None = None  # None: the scheduler's own name for it.
+    head: str | None = None
+    taken_at: datetime | None = None  # None for saved files, whose content must tell.
+    file_time: datetime | None = None
+    timezone: str | None = None  # An IANA name, or an offset such as +0100.
+    user: str | None = None
+    outputs: list[Output] = []
+    left_out: tuple[str, ...] = ()
+    plan: Plan = field(default_factory=Plan)
+    site_checks: tuple[str, ...] = ()  # So that a replay without them can say so.
+    ignored_files: tuple[str, ...] = ()
+    empty_files: tuple[str, ...] = ()

@@ -1,0 +1,88 @@
+"""Opening whatever --snapshot names: snapshots, saved output, gzip, and folders or zips of them."""
+
+import gzip
+import io
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.capture.snapshot import MANIFEST, read_snapshot
+from hpcvitals.errors import InputError
+from hpcvitals.files import read_file
+from hpcvitals.text.reading import as_utf8
+
+MAX_UNPACKED = 4 << 30
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, NotImplementedError)
+
+
+@dataclass
+class Opened:
+    recordings: list[Recording] = field(default_factory=list)
+    files: list[Output] = field(default_factory=list)
+    file_time: datetime | None = None
+    _room: int = MAX_UNPACKED
+
+    def add(self, path: Path) -> None:
+        if not path.exists():
+            raise InputError(f"the snapshot {path} does not exist")
+        if not path.is_dir():
+            self._add_file(path, required=True)
+        elif (path / MANIFEST).is_file():
+            self.recordings += read_snapshot(str(path), lambda name: _unzipped_member(path, name))
+        else:
+            entries = sorted(entry for entry in path.iterdir() if entry.is_file() and entry.name[0] != ".")
+            if not entries:
+                raise InputError(f"the folder {path} holds no files")
+            for entry in entries:
+                self._add_file(entry, required=False)
+
+    def _add_file(self, path: Path, required: bool) -> None:
+        data = read_file(path)
+        modified = datetime.fromtimestamp(int(path.stat().st_mtime), UTC)
+        self.file_time = max(modified, self.file_time or modified)
+        try:
+            if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+                self._add_zip(str(path), zipfile.ZipFile(io.BytesIO(data)))
+            else:
+                self._add_text(str(path) if required else path.name, data, required)
+        except _DAMAGE as error:
+            raise InputError(f"{path} is cut off or damaged, and cannot be unpacked") from error
+
+    def _add_zip(self, label: str, archive: zipfile.ZipFile) -> None:
+        def member(name: str) -> bytes:
+            try:
+                return self._unpack(archive.open(name), label)
+            except KeyError:
+                raise InputError(f"{label} is damaged: it lacks {name}") from None
+
+        if MANIFEST in archive.namelist():
+            self.recordings += read_snapshot(label, member)
+            return
+        for name in sorted(archive.namelist()):
+            if not name.endswith("/"):
+                self._add_text(name, member(name), required=False)
+
+    def _add_text(self, label: str, data: bytes, required: bool) -> None:
+        if data.startswith(b"\x1f\x8b"):
+            data = self._unpack(gzip.GzipFile(fileobj=io.BytesIO(data)), label)
+        self.files.append(Output(label=label, stdout=as_utf8(data), required=required))
+
+    def _unpack(self, stream: IO[bytes] | gzip.GzipFile, label: str) -> bytes:
+        unpacked = io.BytesIO()
+        while chunk := stream.read(1 << 24):
+            self._room -= unpacked.write(chunk)
+            if self._room < 0:
+                raise InputError(f"{label} unpacks to more than {MAX_UNPACKED >> 30} GiB")
+        return unpacked.getvalue()
+
+
+def _unzipped_member(folder: Path, name: str) -> bytes:
+    path = (folder / name).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise InputError(f"the manifest of {folder} names a file outside it: {name}")
+    return read_file(path)

@@ -1,0 +1,122 @@
+"""The snapshot file: a zip of a manifest and each command's raw output."""
+
+import io
+import re
+import zipfile
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from hpcvitals import __version__
+from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.errors import InputError
+from hpcvitals.files import write_atomically
+from hpcvitals.inventory import Plan
+from hpcvitals.inventory.variables import HEAD, MAIL
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+_Time = Annotated[datetime, Meta(tz=True)]
+
+
+class _Command(Struct, kw_only=True):
+    source: str
+    label: str
+    argv: tuple[str, ...]
+    exit_code: int | None
+    seconds: float | None
+    timeout: float | None
+    started: bool
+    stdout: str
+    stderr: str
+
+
+class _Cluster(Struct, kw_only=True):
+    scheduler: str
+    cluster: str | None
+    head: str | None
+    taken_at: _Time
+    timezone: str | None
+    user: str | None
+    left_out: tuple[str, ...]
+    site_checks: tuple[str, ...]
+    commands: list[_Command]
+    plan: Plan = field(default_factory=Plan)
+
+
+class _Version(Struct):
+    format: int
+
+
+class _Manifest(_Version):
+    written_by: str
+    clusters: Annotated[list[_Cluster], Meta(min_length=1)]
+
+
+def _is_inert(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_inert, value))
+    return isinstance(value, int | float) or (isinstance(value, str) and bool(re.fullmatch(r"[\w.,+~-]*", value)))
+
+
+def _inert(plan: Plan) -> Plan:
+    """Only numbers, switches and plain words: nothing that could be an address, a path or a command."""
+
+    def kept(settings: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: float(value) if isinstance(value, float) else value
+            for key, value in settings.items()
+            if key not in HEAD and key not in MAIL and _is_inert(value)
+        }
+
+    hosts = {name: kept(settings) for name, settings in plan.hosts.items()}
+    return Plan(head=kept(plan.head), hosts=hosts, listed=plan.listed, overrides=kept(plan.overrides))
+
+
+def _fields(source: Struct, target: type[Struct], **others: Any) -> dict[str, Any]:
+    shared = set(source.__struct_fields__) & set(target.__struct_fields__)
+    return {name: getattr(source, name) for name in shared} | others
+
+
+def write_snapshot(path: Path, recordings: list[Recording]) -> None:
+    members: dict[str, bytes] = {}
+    clusters = []
+    for number, recording in enumerate(recordings, 1):
+        folder = f"{number}-" + re.sub(r"[^\w-]", "_", recording.cluster or recording.scheduler)
+        commands = []
+        for position, output in enumerate(recording.outputs, 1):
+            names = {stream: f"{folder}/{position:02}-{output.source}.{stream}" for stream in ("stdout", "stderr")}
+            members |= {names["stdout"]: output.stdout, names["stderr"]: output.stderr}
+            commands.append(_Command(**_fields(output, _Command, **names)))
+        clusters.append(_Cluster(**_fields(recording, _Cluster, commands=commands, plan=_inert(recording.plan))))
+    manifest = msgspec.json.format(msgspec.json.encode(_Manifest(FORMAT, f"hpcvitals {__version__}", clusters)))
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
+        for name, data in {MANIFEST: manifest, **members}.items():
+            archive.writestr(name, data)
+    write_atomically(path, buffer.getvalue(), mode=0o600)
+
+
+def read_snapshot(label: str, member: Callable[[str], bytes]) -> list[Recording]:
+    """`member` gives the content of one file in the snapshot."""
+    data = member(MANIFEST)
+    try:
+        if (found := msgspec.json.decode(data, type=_Version).format) != FORMAT:
+            raise InputError(f"{label} has format {found}, and this hpcvitals reads format {FORMAT}: upgrade it")
+        manifest = msgspec.json.decode(data, type=_Manifest)
+    except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+        raise InputError(f"the manifest of {label} is damaged: {error}") from error
+
+    def output(command: _Command) -> Output:
+        return Output(**_fields(command, Output, stdout=member(command.stdout), stderr=member(command.stderr)))
+
+    return [
+        Recording(**_fields(entry, Recording, outputs=list(map(output, entry.commands)), plan=_inert(entry.plan)))
+        for entry in manifest.clusters
+    ]
