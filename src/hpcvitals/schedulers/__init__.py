@@ -1,0 +1,13 @@
+"""One folder for each scheduler: what to ask it, and pure functions from its output to the model."""
+
+from hpcvitals.errors import InputError
+from hpcvitals.schedulers.interface import Scheduler
+from hpcvitals.schedulers.slurm import SLURM
+
+SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM,)}
+
+
+def scheduler_named(name: str) -> Scheduler:
+    if name not in SCHEDULERS:
+        raise InputError(f"this hpcvitals does not know the scheduler {name}; it knows {', '.join(SCHEDULERS)}")
+    return SCHEDULERS[name]

@@ -1,0 +1,152 @@
+"""From one cluster's raw output to its model: the one path for live runs, snapshots and saved files."""
+
+from collections.abc import Callable, Hashable, Iterable
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.errors import InputError
+from hpcvitals.model import Cluster, Job, Node, Queue, Source
+from hpcvitals.schedulers import scheduler_named
+from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.interface import Damaged, Draft, Reading, Scheduler
+from hpcvitals.text import natural_key
+from hpcvitals.text.zones import parse_zone
+
+_Record = TypeVar("_Record", bound=Struct)
+
+# Figures that one output may have and another lack, and that do not change with a record's state.
+_FILLABLE = {"name", "user", "group", "account", "cpu_time", "memory_used", "gpus_used", "kernel", "host"}
+
+
+def _read(scheduler: Scheduler, output: Output, clock: Clock) -> Reading:
+    try:
+        reading = scheduler.read(output, clock)
+    except Damaged as damage:
+        source = output.source or damage.source
+        if output.required or source is None:
+            raise InputError(f"{output.label} {damage}") from damage
+        label = f"the output of {output.label}" if output.source else output.label
+        return Reading(source, "failed", f"{label} {damage}", damaged_file=output.source is None)
+    reading.unreadable = [f"{output.label} {problem}" for problem in reading.unreadable]
+    return reading
+
+
+def _merged(lists: Iterable[list[_Record]], key: Callable[[_Record], Hashable]) -> list[_Record]:
+    merged: dict[Hashable, _Record] = {}
+    for records in lists:
+        for record in records:
+            first = merged.setdefault(key(record), record)
+            if first is not record:
+                gaps = {k: v for k, v in asdict(record).items() if k in _FILLABLE and getattr(first, k) is None}
+                merged[key(record)] = replace(first, **gaps)
+    return list(merged.values())
+
+
+def _source(name: str, readings: list[Reading]) -> Source:
+    """`readings` come most trusted first."""
+    good = [reading for reading in readings if reading.status == "ok"]
+    bad = [reading for reading in readings if reading.status == "failed"]
+    if good:
+        unreadable = [problem for reading in good for problem in reading.unreadable]
+        unreadable += [str(reading.detail) for reading in bad]
+        return Source(name=name, detail=good[0].detail, unreadable=tuple(unreadable))
+    first = min(bad or readings, key=lambda reading: reading.silent_service is None)
+    return Source(name=name, status=first.status, detail=first.detail, silent_service=first.silent_service)
+
+
+def _zone(recording: Recording, scheduler: Scheduler) -> tzinfo | None:
+    names = (scheduler.zone_of(output.stdout) for output in recording.outputs)
+    name = recording.timezone or next(filter(None, names), None)
+    try:
+        return parse_zone(name) if name else None
+    except ValueError as error:
+        raise InputError(f"the snapshot's time zone cannot be used, so give --timezone: {error}") from error
+
+
+def _now(recording: Recording, clock: Clock, zone_known: bool, at: datetime | None) -> tuple[datetime, str]:
+    guessed = clock.latest_local is not None and not zone_known
+    caveat = "; times without a zone were read as UTC (see --timezone)" if guessed else ""
+    if at:
+        return at, "--at" + caveat
+    if recording.taken_at:
+        return recording.taken_at, "the capture" + caveat
+    # A time read in the wrong zone could put "now" hours ahead, and make running jobs look overdue.
+    events = [clock.latest_exact] if guessed and clock.latest_exact else [clock.latest_exact, clock.latest_local]
+    if latest := max(filter(None, events), default=None):
+        return latest, "the latest event in the data" + caveat
+    return recording.file_time or datetime.fromtimestamp(0, UTC), "the file's time"
+
+
+def _timed(job: Job, now: datetime, moved: bool) -> Job:
+    """Works out how long a running job has run, if the output did not say or "now" was set by hand."""
+    if job.state != "running" or not job.started or (job.elapsed is not None and not moved):
+        return job
+    if job.time_suspended is None:
+        return job
+    elapsed = max(now - job.started - job.time_suspended, job.elapsed or timedelta())
+    return replace(job, elapsed=elapsed)
+
+
+def _queues_named_by(nodes: list[Node]) -> list[Queue]:
+    members: dict[str, list[str]] = {}
+    for node in nodes:
+        for queue in node.queues:
+            members.setdefault(queue, []).append(node.name)
+    return [Queue(name=name, nodes=tuple(names)) for name, names in members.items()]
+
+
+def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | None = None) -> Cluster:
+    scheduler = scheduler_named(recording.scheduler)
+    zone = zone or _zone(recording, scheduler)
+    clock = Clock(zone or UTC)
+    readings = sorted((_read(scheduler, out, clock) for out in recording.outputs), key=lambda r: -r.trust)
+    if at and not at.tzinfo:
+        at = at.replace(tzinfo=zone or UTC)
+    now, now_from = _now(recording, clock, zone is not None, at)
+
+    left_out = "left out by hpcvitals_skip_sources"
+    sources = {name: Source(name=name, status="absent", detail=left_out) for name in recording.left_out}
+    for name in dict.fromkeys(reading.source for reading in readings):
+        sources[name] = _source(name, [reading for reading in readings if reading.source == name])
+    # Where the scheduler listed its jobs, accounting's lagging view of unfinished ones is no help.
+    listed = "jobs" in sources and sources["jobs"].status != "absent"
+    jobs = (
+        [job for job in r.jobs if job.state == "ended"] if listed and r.source == "accounting" else r.jobs
+        for r in sorted(readings, key=lambda r: r.source == "accounting")
+    )
+    draft = Draft(
+        now.astimezone(UTC),
+        sources,
+        services=_merged((r.services for r in readings), lambda service: service.name),
+        queues=_merged((r.queues for r in readings), lambda queue: queue.name),
+        nodes=_merged((r.nodes for r in readings), lambda node: node.name),
+        jobs=[_timed(job, now, at is not None) for job in _merged(jobs, lambda job: job.id)],
+        reservations=_merged((r.reservations for r in readings), lambda reservation: reservation.name),
+        shares=_merged((r.shares for r in readings), lambda share: (share.kind, share.name, share.parent)),
+        facts={key: value for reading in reversed(readings) for key, value in reading.facts.items()},
+    )
+    scheduler.complete(draft, recording)
+    if "queues" not in sources and (queues := _queues_named_by(draft.nodes)):
+        draft.queues = queues
+        sources["queues"] = Source(name="queues", detail="only names and members, taken from the node list")
+
+    return Cluster(
+        name=recording.cluster or draft.name or scheduler.name,
+        scheduler=scheduler.name,
+        now=draft.now,
+        now_from=now_from,
+        version=draft.version,
+        services=tuple(draft.services),
+        queues=tuple(draft.queues),
+        nodes=tuple(sorted(draft.nodes, key=lambda node: natural_key(node.name))),
+        jobs=tuple(job for job in draft.jobs if job.state != "ended"),
+        history=tuple(job for job in draft.jobs if job.state == "ended"),
+        reservations=tuple(draft.reservations),
+        shares=tuple(draft.shares),
+        sources=sources,
+        damaged_files=tuple(str(reading.detail) for reading in readings if reading.damaged_file),
+    )

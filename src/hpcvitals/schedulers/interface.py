@@ -1,0 +1,85 @@
+"""What a scheduler's folder provides, and what its parsers hand back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from hpcvitals.capture.live import Questions
+from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.model import Job, Node, Queue, Reservation, Service, Share, Source
+from hpcvitals.schedulers.clock import Clock
+
+
+class Damaged(Exception):
+    """Output that cannot be trusted. The message follows its label: "is cut off"."""
+
+    def __init__(self, message: str, source: str | None = None) -> None:
+        super().__init__(message)
+        self.source = source
+
+
+@dataclass(kw_only=True)
+class Records:
+    services: list[Service] = field(default_factory=list)
+    queues: list[Queue] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)  # Ended ones too.
+    reservations: list[Reservation] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)  # For the scheduler's own `complete`.
+
+
+@dataclass
+class Reading(Records):
+    """What one output holds."""
+
+    source: str
+    status: Literal["ok", "failed", "absent"] = "ok"
+    detail: str | None = None
+    silent_service: str | None = None
+    unreadable: list[str] = field(default_factory=list)
+    damaged_file: bool = False
+    trust: int = 1  # Where two outputs describe one thing, the higher wins.
+
+
+@dataclass
+class Draft(Records):
+    """All the readings of one cluster, merged."""
+
+    now: datetime
+    sources: dict[str, Source]
+    name: str | None = None
+    version: str | None = None
+
+    def has(self, source: str) -> bool:
+        return source in self.sources and self.sources[source].status == "ok"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scheduler:
+    name: str
+    program: str  # If this is on PATH, the machine has the scheduler.
+    questions: Callable[[], Questions]
+    recognises: Callable[[bytes], bool]
+    # For output that is this scheduler's but holds too little: the command to save instead.
+    better_command: Callable[[bytes], str | None]
+    read: Callable[[Output, Clock], Reading]
+    complete: Callable[[Draft, Recording], None]  # Works out what takes more than one output.
+    remedies: Mapping[str, str]  # Commands to print, never to run. {} stands for the subjects.
+    zone_of: Callable[[bytes], str | None] = lambda data: None
+
+
+def failure_of(output: Output) -> str | None:
+    """Why a command gave no answer, or None if it claims success."""
+    if output.timeout is not None:
+        return f"{output.label}: no answer in {output.timeout:g} s"
+    if output.started and not output.exit_code:
+        return None
+    lines = (output.stderr.strip() or output.stdout[-1000:].strip()).decode(errors="replace").splitlines()
+    said = lines[-1].strip()[:300] if lines else f"exit code {output.exit_code}"
+    if output.started and output.exit_code == 127 and said.endswith("not found"):
+        said = f"{said.split(': ')[-2:][0]} is not on PATH; set PATH in hpcvitals_env"
+    if not output.started:
+        return f"{output.label} failed: {said}"
+    return said if said.startswith(output.label) else f"{output.label}: {said}"

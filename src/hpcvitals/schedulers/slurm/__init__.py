@@ -1,0 +1,27 @@
+"""Slurm 20.11 to 26.05."""
+
+from hpcvitals.schedulers.interface import Scheduler
+from hpcvitals.schedulers.slurm import complete, daemons_text, formats, questions
+
+SLURM = Scheduler(
+    name="slurm",
+    program="scontrol",
+    questions=questions.questions,
+    recognises=formats.recognises,
+    better_command=formats.better_command,
+    read=formats.read,
+    complete=complete.complete,
+    zone_of=daemons_text.zone_of,
+    remedies={
+        "show_node": "scontrol show node {}",
+        "drain_node": "scontrol update NodeName={} State=DRAIN Reason=hpcvitals",
+        "resume_node": "scontrol update NodeName={} State=RESUME",
+        "list_node_jobs": "squeue --nodelist={}",
+        "open_queue": "scontrol update PartitionName={} State=UP",
+        "list_queue_outages": "sinfo --list-reasons --partition={}",
+        "list_queue_waits": "squeue --start --partition={}",
+        "show_job": "squeue --long --jobs={}",
+        "release_job": "scontrol release {}",
+        "show_statistics": "sdiag",
+    },
+)

@@ -1,0 +1,84 @@
+"""What Slurm's node states mean."""
+
+import re
+from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+from hpcvitals.model import Node, NodeState, Transition
+
+# Up to 20.11, most flags are a mark after the state.
+_MARKS = {
+    "*": "NOT_RESPONDING",
+    "~": "POWERED_DOWN",
+    "#": "POWERING_UP",
+    "%": "POWERING_DOWN",
+    "!": "POWER_DOWN",
+    "$": "MAINTENANCE",
+    "@": "REBOOT_REQUESTED",
+    "^": "REBOOT_ISSUED",
+    "-": "PLANNED",
+}
+_OLD_NAMES = {"POWER": "POWERED_DOWN", "MAINT": "MAINTENANCE", "DRAINED": "DRAIN", "DRAINING": "DRAIN"}
+
+
+class _Meaning(NamedTuple):
+    flags: tuple[str, ...]
+    state: NodeState
+    transition: Transition | None
+
+
+def _transition(flags: set[str]) -> Transition | None:
+    if flags & {"REBOOT_ISSUED", "REBOOT"}:
+        return "rebooting"
+    if flags & {"POWERING_UP"} and "DOWN" not in flags:
+        return "powering up"
+    if "POWERING_DOWN" in flags:
+        return "powering down"
+    return "completing" if "COMPLETING" in flags else None
+
+
+@cache
+def _meaning(text: str, has_jobs: bool) -> _Meaning:
+    words = re.findall(r"[A-Z_0-9]+|[*~#%!$@^-]", text.upper())
+    if not words:
+        raise ValueError("it has no state")
+    ordered = tuple(dict.fromkeys(_MARKS.get(word) or _OLD_NAMES.get(word, word) for word in words))
+    flags = set(ordered)
+    transition = _transition(flags)
+    asleep = bool(flags & {"POWERED_DOWN", "POWERING_DOWN", "FUTURE"}) and transition != "powering up"
+    # A node that is off or booting is silent, and Slurm flags that too.
+    silent = bool(flags & {"NOT_RESPONDING", "UNKNOWN"}) and not asleep and transition != "powering up"
+    state: NodeState = "up"
+    if "DOWN" in flags or silent:
+        state = "down"
+    elif flags & {"FAIL", "FAILING", "INVALID_REG", "INVAL", "ERROR"}:
+        state = "error"
+    elif "DRAIN" in flags:
+        state = "draining" if has_jobs or flags & {"ALLOCATED", "MIXED", "COMPLETING"} else "drained"
+    elif "MAINTENANCE" in flags:
+        state = "maintenance"
+    elif asleep:
+        state = "off"
+    return _Meaning(ordered, state, transition)
+
+
+def make_node(*, state: str, load: float | None, system: str | None, last_busy: datetime | None, **fields: Any) -> Node:
+    flags, meaning, transition = _meaning(state, bool(fields.get("cpus_used")))
+    # A dead node keeps its last load, or from 23.11 shows 0.
+    current = meaning not in ("down", "off") and "POWERED_DOWN" not in flags
+    # LastBusyTime is set as the last job begins to leave.
+    emptied = transition == "completing" and "IDLE" in flags
+    release = (system or "").split()[1:2]
+    return Node(
+        state=meaning,
+        flags=flags,
+        transition=transition,
+        transition_since=last_busy if emptied else None,
+        in_maintenance="MAINTENANCE" in flags,
+        reserved="RESERVED" in flags or "PLANNED" in flags,
+        load=load if current else None,
+        kernel=release[0] if release else None,
+        last_busy=last_busy,
+        **fields,
+    )

@@ -1,0 +1,51 @@
+"""What we ask a live Slurm: the same few commands, whatever the cluster's size or release."""
+
+import secrets
+
+from hpcvitals.capture.live import Questions
+from hpcvitals.capture.recording import Command
+
+# Each of these exists from 20.11 to 26.05.
+_SQUEUE_FIELDS = (
+    "JobID ArrayJobID ArrayTaskID HetJobID HetJobOffset UserName GroupName Account Partition State Reason "
+    "PriorityLong SubmitTime EligibleTime StartTime EndTime TimeUsed TimeLimit NumNodes NumCPUs MinCpus "
+    "MinMemory NodeList ReqNodes SchedNodes Reservation Licenses Feature RestartCnt exit_code tres-alloc "
+    "tres-per-node tres-per-job Name"
+)
+_SACCT_FIELDS = (
+    "JobID,User,Group,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,Elapsed,Timelimit,"
+    "TotalCPU,AllocCPUS,NNodes,NodeList,ReqMem,MaxRSS,MaxVMSize,AllocTRES,JobName"
+)
+_ENDED = "BF,CA,CD,DL,F,NF,OOM,PR,TO"
+_FILTERS = (
+    "SQUEUE_ACCOUNT SQUEUE_ARRAY SQUEUE_FORMAT SQUEUE_FORMAT2 SQUEUE_LICENSES SQUEUE_NAMES SQUEUE_PARTITION "
+    "SQUEUE_PRIORITY SQUEUE_QOS SQUEUE_SORT SQUEUE_STATES SQUEUE_USERS SQUEUE_FEDERATION SQUEUE_SIBLING "
+    "SACCT_FORMAT SACCT_FEDERATION SCONTROL_FEDERATION SCONTROL_SIBLING SCONTROL_FUTURE SLURM_CLUSTERS "
+    "SLURM_JSON SLURM_YAML"
+)
+
+
+def questions() -> Questions:
+    # No text format escapes a job's name, but none can hold a separator that did not exist until now.
+    # It must not begin with a digit, which squeue would take for a width.
+    sep = f"~{secrets.token_hex(4)}~"
+    fields = ",".join(f"{name}:{sep}" for name in _SQUEUE_FIELDS.split())
+    window = ("--starttime=now-24hours", "--endtime=now", f"--state={_ENDED}")
+    commands = {
+        "services": ("scontrol", "ping"),
+        "nodes": ("scontrol", "--all", "--details", "show", "node"),
+        "jobs": ("squeue", "--all", "--local", "--states=all", f"--Format={fields}"),
+        "queues": ("scontrol", "--all", "show", "partition"),
+        "reservations": ("scontrol", "show", "reservation"),
+        # --Format has no field for these.
+        "exclusions": ("squeue", "--all", "--local", "--states=PENDING", f"--format=%i{sep}%x{sep}"),
+        "config": ("scontrol", "show", "config"),
+        "statistics": ("sdiag",),
+        "fairshare": ("sshare", "--all", "--long", "--parsable2"),
+        "accounting": ("sacct", "-a", "-p", f"--delimiter={sep}", *window, f"--format={_SACCT_FIELDS}"),
+    }
+    return Questions(
+        [Command(source, argv) for source, argv in commands.items()],
+        env={"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"},  # Epochs, and task lists in full.
+        unset=tuple(_FILTERS.split()),
+    )

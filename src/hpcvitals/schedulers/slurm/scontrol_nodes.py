@@ -1,0 +1,132 @@
+"""`scontrol show node`, `show partition` and `show reservation` as text."""
+
+import re
+from datetime import timedelta
+
+from hpcvitals.model import Node, Queue, Reservation
+from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.interface import Reading
+from hpcvitals.schedulers.slurm.node_states import make_node
+from hpcvitals.schedulers.slurm.scontrol_records import Layout, pairs, read_records
+from hpcvitals.schedulers.slurm.values import duration, given, gres, hosts, integer, memory, names, tres
+
+
+def _layout(first_key: str, body: str, full_body: str, *closers: tuple[str, str]) -> Layout:
+    start = re.compile(rf"^[ \t]*{first_key}=\S", re.MULTILINE)
+    return Layout(start, re.compile(body), re.compile(full_body), closers)
+
+
+NODES = _layout(
+    "NodeName",
+    r"\sState=\S",
+    r"\sBoards=\d+\s[\s\S]{0,1000}?(?<!\S)State=\S",
+    ("Boards=", "AveWatts="),
+    ("CapWatts=", "ExtSensorsTemp="),
+)
+PARTITIONS = _layout("PartitionName", r"\sState=\S", r"\sState=\S+ TotalCPUs=", ("SelectTypeP", "MaxMemPer"))
+RESERVATIONS = _layout("ReservationName", r"\sNodes=", r"\sNodes=\S* NodeCnt=", ("NodeCnt=", "State="))
+
+_FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
+_LATER_KEYS = r"\s+(?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertLastRenewal)=|\n\s*\n|\Z"
+# Who and when follow a reason's first line.
+_STAMPED_REASON = re.compile(rf"\sReason=(.*?) \[([^\s@\]]+(?:@[^\s@\]]+)?)@([^\]@]+)\]([\s\S]*?)(?={_LATER_KEYS})")
+_BARE_REASON = re.compile(rf"\sReason=([\s\S]*?)(?={_LATER_KEYS})")
+_SYSTEM = re.compile(r"\sOS=(\S+ [^\s=]+)")
+
+
+def _node(record: str, clock: Clock) -> Node:
+    free_text = _FREE_TEXT.search(record)
+    fields = pairs(record[: free_text.start()] if free_text else record)
+    if "State" not in fields:  # Trimmed output may have its lines in any order.
+        fields = pairs(record)
+    get = fields.get
+    reason = author = since = None
+    if free_text and (stamped := _STAMPED_REASON.match(record, free_text.start())):
+        reason, author, since = f"{stamped[1]} {stamped[4]}", stamped[2], clock.past(stamped[3])
+    elif free_text and (bare := _BARE_REASON.match(record, free_text.start())):
+        reason = bare[1]
+
+    clock.past(given(get("SlurmdStartTime")))
+    own, configured = gres(get("Gres")), tres(get("CfgTRES"))
+    gpus = own.gpus or configured.gpus or (0 if "Gres" in fields else None)
+    if given(get("GresUsed")):
+        gpus_used: int | None = gres(get("GresUsed")).gpus
+    else:  # TRES lists GPUs only if the site accounts for them.
+        gpus_used = (tres(get("AllocTRES")).gpus or 0) if configured.gpus or gpus == 0 else None
+    load, system = given(get("CPULoad")), _SYSTEM.search(record)
+    return make_node(
+        name=fields["NodeName"],
+        state=fields["State"],
+        reason=given(" ".join(reason.split())) if reason else None,
+        reason_by=author,
+        since=since,
+        cpus=integer(get("CPUTot")),
+        cpus_used=integer(get("CPUAlloc")),
+        threads_per_core=integer(get("ThreadsPerCore")),
+        load=float(load) if load else None,
+        memory=memory(get("RealMemory")),
+        memory_assigned=memory(get("AllocMem")),
+        gpus=gpus,
+        gpus_used=gpus_used,
+        gpu_types=own.types,
+        queues=names(get("Partitions")),
+        features=names(get("ActiveFeatures") or get("AvailableFeatures")),
+        system=system[1] if system else None,
+        daemon_version=given(get("Version")),
+        booted=clock.past(given(get("BootTime"))),
+        last_busy=clock.past(given(get("LastBusyTime"))),
+    )
+
+
+def overtime(minutes: str | None) -> timedelta | None:
+    """OverTimeLimit, of a partition or of the cluster."""
+    if minutes in ("UNLIMITED", "INFINITE", "65535"):
+        return timedelta(days=36500)
+    return None if (count := integer(minutes)) is None else timedelta(minutes=count)
+
+
+def _partition(record: str) -> Queue:
+    fields = pairs(record)
+    sharing, _, jobs = fields.get("OverSubscribe", "NO").partition(":")
+    return Queue(
+        name=fields["PartitionName"],
+        open=fields["State"].upper() == "UP",
+        state=fields["State"].upper(),
+        nodes=hosts(fields.get("Nodes")),
+        min_nodes=integer(fields.get("MinNodes")),
+        max_nodes=integer(fields.get("MaxNodes")),
+        max_time=duration(fields.get("MaxTime")),
+        overtime=overtime(fields.get("OverTimeLimit")),
+        oversubscription=(integer(jobs) or 4) if sharing in ("YES", "FORCE") else 1,
+    )
+
+
+def _reservation(record: str, clock: Clock) -> Reservation:
+    fields = pairs(record)
+    name = re.search(r"ReservationName=(.*?)(?:\s+\w+=|$)", record, re.MULTILINE)
+    return Reservation(
+        name=name[1] if name else fields["ReservationName"],
+        nodes=hosts(fields["Nodes"]),
+        start=clock.time(given(fields.get("StartTime"))),
+        end=clock.time(given(fields.get("EndTime"))),
+        active=fields["State"] == "ACTIVE" if "State" in fields else None,
+        maintenance="MAINT" in names(fields.get("Flags")),
+    )
+
+
+def read_nodes(text: str, clock: Clock) -> Reading:
+    reading = Reading("nodes", trust=2)
+    reading.nodes += read_records(text, NODES, reading, lambda record: _node(record, clock))
+    return reading
+
+
+def read_partitions(text: str, clock: Clock) -> Reading:
+    reading = Reading("queues", trust=2)
+    reading.queues += read_records(text, PARTITIONS, reading, _partition)
+    return reading
+
+
+def read_reservations(text: str, clock: Clock) -> Reading:
+    reading = Reading("reservations", trust=2)
+    reading.reservations += read_records(text, RESERVATIONS, reading, lambda record: _reservation(record, clock))
+    return reading

@@ -1,0 +1,92 @@
+"""The two squeue listings of a live run, whose separator no job can contain."""
+
+from collections.abc import Iterator
+
+from hpcvitals.model import Job
+from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.interface import Damaged, Reading
+from hpcvitals.schedulers.slurm.job_states import identify, meaning
+from hpcvitals.schedulers.slurm.jobs import make_job
+from hpcvitals.schedulers.slurm.values import (
+    duration,
+    exit_status,
+    given,
+    hosts,
+    integer,
+    memory,
+    names,
+    tres,
+)
+
+
+def _rows(text: str, separator: str, width: int) -> Iterator[list[str]]:
+    """Without the header. A row ends at a newline only once it has all its fields."""
+    if not text.startswith("JOBID" + separator):
+        raise Damaged("is not the listing that was asked for")
+    if not text.endswith(separator + "\n") or text.count(separator) % width:
+        raise Damaged("is cut off")
+    fields: list[str] = []
+    lines = iter(text.split(separator + "\n")[:-1])
+    next(lines)
+    for line in lines:
+        more = line.split(separator)
+        if fields:  # The newline was the start of a value.
+            more[0] = "\n" + more[0]
+        fields += more
+        if len(fields) >= width:
+            yield fields
+            fields = []
+
+
+def _job(row: dict[str, str], clock: Clock) -> Job:
+    get = row.get
+    nodes = row["NodeList"]
+    array, het = given(row["ArrayTaskID"]), given(row["HetJobID"])
+    return make_job(
+        clock,
+        identify(row["JobID"], row["ArrayJobID"], array, het, row["HetJobOffset"]),
+        meaning(row["State"], row["Reason"], row["PriorityLong"] == "0", bool(nodes)),
+        name=row["Name"],
+        user=row["UserName"],
+        group=row["GroupName"],
+        account=given(row["Account"]),
+        queues=names(row["Partition"]),
+        submitted=given(row["SubmitTime"]),
+        eligible=given(row["EligibleTime"]),
+        started=given(row["StartTime"]),
+        ended=given(row["EndTime"]),
+        elapsed=duration(row["TimeUsed"]),
+        time_limit=duration(row["TimeLimit"]),
+        restarts=integer(get("RestartCnt")),
+        node_count=integer(row["NumNodes"]),
+        nodes=nodes,
+        cpus=integer(row["NumCPUs"]),
+        tres=tres(row["tres-alloc"]),
+        cpus_per_node=integer(row["MinCpus"]),
+        memory_per_node=memory(row["MinMemory"]),  # Per CPU or per node: a lower bound either way.
+        gres_per_node=row["tres-per-node"],
+        gres_per_job=row["tres-per-job"],
+        licences=row["Licenses"],
+        features=given(row["Feature"]),
+        reservation=given(row["Reservation"]),
+        required_nodes=hosts(row["ReqNodes"]),
+        planned_nodes=hosts(row["SchedNodes"]),
+        exit_status=exit_status(row["exit_code"]),
+    )
+
+
+def read_jobs(text: str, spec: str, clock: Clock) -> Reading:
+    """`spec` is the value of --Format that the snapshot recorded."""
+    columns = [item.partition(":")[0] for item in spec.split(",")]
+    reading = Reading("jobs", trust=4)
+    for number, row in enumerate(_rows(text, spec.rpartition(":")[2] or ":", len(columns)), 1):
+        try:
+            reading.jobs.append(_job(dict(zip(columns, row, strict=True)), clock))
+        except (ValueError, OverflowError, KeyError) as error:
+            reading.unreadable.append(f"row {number}: {error}")
+    return reading
+
+
+def read_exclusions(text: str, spec: str) -> Reading:
+    rows = _rows(text, spec.rpartition("%x")[2] or "%x", 2)
+    return Reading("exclusions", facts={f"excludes {row[0]}": row[1] for row in rows if given(row[1])})
