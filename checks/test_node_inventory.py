@@ -1,0 +1,101 @@
+"""Each node against what the inventory, and its peers, say that it should be."""
+
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from hpcvitals.model import Cluster, ExpectedNode, Node
+from hpcvitals.text import size
+from hpcvitals.verdicts import fail
+
+VERSIONS = {"kernel": "kernel", "daemon_version": "daemon version"}
+
+
+def test_node_missing(expected_node: ExpectedNode, cluster: Cluster) -> None:
+    """The inventory lists a node that the scheduler does not know. Add it to the scheduler's
+    configuration, or take it out of the inventory.
+
+    Short and full host names match.
+    """
+    if cluster.node(expected_node.name) is None and not cluster.source("nodes").unreadable:
+        fail("in the inventory and not in the scheduler")
+
+
+@pytest.mark.needs("inventory")
+def test_node_unlisted(node: Node, cluster: Cluster) -> None:
+    """The scheduler has a node that the inventory does not list. Add it to the group that
+    `hpcvitals_nodes` names, or retire it from the scheduler.
+    """
+    if node.state != "down" and node.name not in cluster.listed:
+        fail("in the scheduler and not in the inventory")
+
+
+@pytest.mark.severity("critical")
+@pytest.mark.remedy(show_node="See what the scheduler knows", drain_node="To keep new jobs off it")
+def test_node_resources(node: Node, cluster: Cluster, memory_percent: float = 5) -> None:
+    """The node does not have the hardware that the inventory says. Look for a failed DIMM, GPU or CPU,
+    or a changed BIOS setting; if the change was meant, correct the inventory.
+
+    CPUs and GPUs must equal `hpcvitals_cpus` and `hpcvitals_gpus`. Memory may be up to `memory_percent`
+    short of `hpcvitals_memory`.
+    """
+    if node.state == "down":
+        return
+    expected = cluster.expectations.get(node.name)
+    if expected is None or (expected.cpus, expected.memory, expected.gpus) == (None, None, None):
+        pytest.skip("the inventory gives no CPUs, memory or GPUs")
+    compared = {"CPUs": (node.cpus, expected.cpus), "GPUs": (node.gpus, expected.gpus)}
+    wrong = [
+        f"{has} {what}, not {wanted}"
+        for what, (has, wanted) in compared.items()
+        if None not in (has, wanted) and has != wanted
+    ]
+    if node.memory is not None and expected.memory and 100 * node.memory < (100 - memory_percent) * expected.memory:
+        wrong.append(f"{size(node.memory)} of memory, not {size(expected.memory)}")
+    if wrong:
+        fail(f"has {', and '.join(wrong)}", cause=f"with {', and '.join(wrong)}")
+    if any(has is None and wanted for has, wanted in (*compared.values(), (node.memory, expected.memory))):
+        pytest.skip("the scheduler does not report all that the inventory expects")
+
+
+@cache
+def peer_versions(cluster: Cluster) -> dict[str, dict[str, Counter[str]]]:
+    """For each node, how many nodes of the same build run each kernel and each daemon version."""
+    found = {}
+    build, least_memory = None, 0
+    tallies: dict[str, Counter[str]] = {}
+    nodes = [node for node in cluster.nodes if node.running]
+    for node in sorted(nodes, key=lambda node: (node.cpus or 0, node.gpus or 0, node.memory or 0)):
+        # Identical machines report slightly different memory.
+        if (node.cpus, node.gpus) != build or (node.memory or 0) > least_memory * 1.02:
+            build, least_memory = (node.cpus, node.gpus), node.memory or 0
+            tallies = {field: Counter() for field in VERSIONS}
+        for field in VERSIONS:
+            if version := getattr(node, field):
+                tallies[field][version] += 1
+        found[node.name] = tallies
+    return found
+
+
+@pytest.mark.severity("notice")
+def test_node_odd_one_out(node: Node, cluster: Cluster, percent: float = 80, min_nodes: int = 5) -> None:
+    """The node runs another kernel or daemon version than its peers. It may have missed an update or a
+    reboot.
+
+    Peers have the same CPUs, memory and GPUs. Fires when there are `min_nodes` or more and `percent` of
+    them agree. Quiet for the version that `hpcvitals_kernel` or `hpcvitals_daemon_version` expects.
+    """
+    if not node.running:
+        return
+    if not node.kernel and not node.daemon_version:
+        pytest.skip("no kernel or daemon version was reported")
+    odd = []
+    for field, label in VERSIONS.items():
+        own, tally = getattr(node, field), peer_versions(cluster)[node.name][field]
+        if own and own != getattr(cluster.expectations.get(node.name), field, None):
+            usual, times = tally.most_common(1)[0]
+            if own != usual and tally.total() >= min_nodes and 100 * times >= percent * tally.total():
+                odd.append(f"{label} {own} where {times} of {tally.total()} alike nodes have {usual}")
+    if odd:
+        fail(f"has {', and '.join(odd)}", cause=f"with {', and '.join(odd)}")

@@ -1,0 +1,119 @@
+"""Queues and partitions."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+from functools import cache
+
+import pytest
+
+from hpcvitals.model import Cluster, Job, Node, Queue
+from hpcvitals.model.fit import can_start, request_of
+from hpcvitals.text import count, duration, fold, listing
+from hpcvitals.verdicts import fail
+
+# The states that lose a queue a node, and the check that reports each.
+OUT = {"down": "node_down", "error": "node_error", "draining": "node_drained", "drained": "node_drained"}
+
+
+@pytest.mark.remedy(open_queue="If it should be open")
+def test_queue_closed(queue: Queue, cluster: Cluster) -> None:
+    """A queue is down, inactive, disabled or stopped. Find out who closed it, and open it if that work
+    is done.
+
+    Quiet for queues that a reservation or a calendar opens and closes.
+    """
+    if queue.open is None:
+        pytest.skip("the queue's state was not reported")
+    if not queue.open and not queue.on_schedule:
+        closed = f"closed ({queue.state})" if queue.state else "closed"
+        waiting = [job.id for job in cluster.jobs_in(queue) if job.state == "pending"]
+        fail(
+            closed + (f", with {count(len(waiting), 'job')} waiting: {listing(waiting)}" if waiting else ""),
+            cause=closed,
+        )
+
+
+@pytest.mark.severity("critical")
+@pytest.mark.needs("nodes")
+@pytest.mark.remedy(list_queue_outages="See why each node is out")
+def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min_nodes: int = 2) -> None:
+    """Much of a queue is out of service. Look for what its lost nodes share, such as a rack, a switch or
+    a file system, and bring back the easy ones first.
+
+    Fires when over `percent` of its nodes, and at least `min_nodes`, are down, in error, draining or
+    drained. Nodes that are powered down, rebooting or in a maintenance reservation are not lost.
+    """
+    nodes = cluster.nodes_in(queue)
+    total = max(len(nodes), len(queue.nodes))
+
+    def too_many(lost: int) -> bool:
+        return lost >= max(min_nodes, 1) and 100 * lost > percent * total
+
+    if queue.nodes and not nodes:
+        pytest.skip("none of the queue's nodes is in the node list")
+    out = [n for n in nodes if n.state in OUT and not n.in_maintenance and n.transition != "rebooting"]
+    if too_many(len(out)):
+        states = Counter(node.state for node in out)
+        how = ", ".join(f"{n} {state.replace('error', 'in error')}" for state, n in states.most_common())
+        out_as = f"out ({how})" if len(states) > 1 else how.partition(" ")[2]
+        (state, reason), alike = Counter((node.state, node.reason) for node in out).most_common(1)[0]
+        first = next(node for node in out if (node.state, node.reason) == (state, reason))
+        fail(
+            f"{len(out):,} of {total:,} nodes are {out_as}, over {percent:g}%",
+            cause=f"over {percent:g}% of the nodes are out",
+            caused_by=(OUT[state], first.name) if too_many(alike) else None,
+        )
+
+
+@cache
+def spoken_for(cluster: Cluster) -> dict[str, datetime]:
+    """From when each node is kept for a reservation, or for a job that backfill has planned."""
+    kept: dict[str, datetime] = {}
+    for reservation in cluster.reservations:
+        if reservation.end is None or reservation.end > cluster.now:
+            start = reservation.start or cluster.now
+            kept.update({name: min(start, kept.get(name, start)) for name in reservation.nodes})
+    for planned in {job.planned_nodes for job in cluster.jobs if job.state == "pending"}:
+        kept.update(dict.fromkeys(planned, cluster.now))
+    return kept
+
+
+def free_for(job: Job, idle: list[Node], cluster: Cluster) -> list[Node]:
+    kept, end = spoken_for(cluster), cluster.now + (job.time_limit or timedelta(days=365))
+    return can_start(job, [node for node in idle if kept.get(node.name, end) >= end])
+
+
+@pytest.mark.needs("nodes", "jobs", optional=["reservations", "exclusions"])
+@pytest.mark.remedy(list_queue_waits="See what the scheduler has planned")
+def test_queue_starved(queue: Queue, cluster: Cluster, minutes: float = 60, idle_minutes: float = 10) -> None:
+    """Jobs wait although nodes that fit them sit idle. Check that the scheduler's passes reach these
+    jobs, and read its log for why it passes them over.
+
+    Fires when a job has been eligible for `minutes`, and nodes that could start it have been empty for
+    `idle_minutes`. Quiet for reservations, planned backfill, limits and licences.
+    """
+    if queue.open is False:
+        return
+    idle = [
+        node
+        for node in cluster.nodes_in(queue)
+        if node.state == "up" and node.cpus_used == 0 and not (node.reserved or node.transition)
+        if not cluster.jobs_on(node)
+        if not node.last_busy or (cluster.now - node.last_busy).total_seconds() >= 60 * idle_minutes
+    ]
+    alike: dict[object, list[Job]] = defaultdict(list)
+    waits = {}
+    for job in cluster.jobs_in(queue) if idle else ():
+        plain = job.wait == "turn" and not (job.reservation or job.other_needs or job.coupled or job.planned_nodes)
+        if plain and job.eligible and (cluster.now - job.eligible).total_seconds() > 60 * minutes:
+            alike[request_of(job), job.time_limit].append(job)
+            waits[job.id] = cluster.now - job.eligible
+    fits = [(jobs, nodes) for jobs in alike.values() if (nodes := free_for(jobs[0], idle, cluster))]
+    if fits:
+        starved = sorted((job.id for jobs, _ in fits for job in jobs), key=waits.__getitem__, reverse=True)
+        unused = fold({node.name for _, nodes in fits for node in nodes}, most=100)
+        fail(
+            f"{count(len(starved), 'job')} ({listing(starved, 3)}) waited up to {duration(waits[starved[0]])}, "
+            f"over {minutes:g} min, and could run on idle {unused}",
+            cause=f"jobs have waited over {minutes:g} min beside idle nodes that fit them",
+        )

@@ -1,0 +1,17 @@
+"""The pytest plugin. Load it from a conftest.py: `pytest_plugins = ["hpcvitals.plugin"]`."""
+
+from hpcvitals.plugin.fixtures import cluster, expected_node, job, node, queue, service, setting, user
+from hpcvitals.plugin.plain import pytest_addoption, pytest_configure
+
+__all__ = [
+    "cluster",
+    "expected_node",
+    "job",
+    "node",
+    "pytest_addoption",
+    "pytest_configure",
+    "queue",
+    "service",
+    "setting",
+    "user",
+]

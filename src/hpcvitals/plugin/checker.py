@@ -1,0 +1,177 @@
+"""The pytest hooks that turn check functions into items, and items into results."""
+
+import inspect
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+import pytest
+
+from hpcvitals.errors import InputError
+from hpcvitals.loading import Target
+from hpcvitals.model import Node
+from hpcvitals.plugin.batches import Batch, plan_batches
+from hpcvitals.plugin.catalogue import Check, describe, subject_of
+from hpcvitals.plugin.fixtures import BATCH, OURS
+from hpcvitals.plugin.gathering import Totals
+from hpcvitals.plugin.judging import Tally, judge, record, start_tally
+from hpcvitals.plugin.selection import Selection
+from hpcvitals.plugin.settings import resolver
+from hpcvitals.results import Results
+from hpcvitals.text import count, listing, printable
+from hpcvitals.verdicts import CannotTell
+
+_TALLY = pytest.StashKey[Tally]()
+
+
+@dataclass(frozen=True)
+class Work:
+    targets: list[Target]
+    selection: Selection = field(default_factory=Selection)
+    overrides: dict[str, str] = field(default_factory=dict)
+    chosen: set[str] | None = None  # Check ids; None for all.
+    sweep: bool = True
+    rerun: list[str] = field(default_factory=list)
+    scope: str | None = None
+
+
+def _batch_of(item: pytest.Item) -> Batch | None:
+    callspec = getattr(item, "callspec", None)
+    batch = callspec.params.get(BATCH) if callspec else None
+    return batch if isinstance(batch, Batch) else None
+
+
+def _can_sweep(metafunc: pytest.Metafunc) -> bool:
+    """Only if nothing would have been made afresh, or varied, for each subject."""
+    others = [metafunc._arg2fixturedefs.get(name) for name in metafunc.fixturenames if name not in OURS]
+    shared = all(found and found[-1].scope != "function" and not found[-1].params for found in others)
+    return shared and not metafunc.definition.get_closest_marker("parametrize")
+
+
+class Checker:
+    """`get_work` is called only once a check is met, so that other tests never cause a capture."""
+
+    def __init__(self, get_work: Callable[[], Work]) -> None:
+        self._get_work = get_work
+        self.work: Work | None = None
+        self.checks: dict[str, Check] = {}
+        self.problem: InputError | None = None
+        self.errors: list[str] = []
+        self.results: Results | None = None
+        self._totals = Totals()
+        self._awaited: set[str] = set()
+        self._resolver = cache(self._make_resolver)
+
+    def prepare(self) -> Work:
+        self.work = self.work or self._get_work()
+        return self.work
+
+    def _make_resolver(self, position: int, check_id: str) -> Callable[[str | None], dict[str, Any]]:
+        if check_id not in self.checks:
+            raise CannotTell(f"it reads a setting of {check_id}, which is not loaded")
+        work = self.prepare()
+        return resolver(self.checks[check_id], work.targets[position].plan, work.overrides)
+
+    def _setting(self, position: int, name: str, node: Node | None = None) -> Any:
+        check_id, _, setting = name.partition(".")
+        return self._resolver(position, check_id)(node.name if node else None)[setting]
+
+    def _batches(self, metafunc: pytest.Metafunc, subject: str) -> list[tuple[str, Batch]]:
+        check = describe(metafunc.function, subject, metafunc.definition)
+        if (other := self.checks.setdefault(check.id, check)) is not check:
+            raise InputError(f"{other.path} and {check.path} both define the check {check.id}")
+        work = self.prepare()
+        if work.chosen is not None and check.id not in work.chosen:
+            return []
+        labelled = []
+        for position, target in enumerate(work.targets):
+            prefix = f"{target.cluster.name}/" if len(work.targets) > 1 else ""
+            setting = partial(self._setting, position)
+            for batch in plan_batches(check, target, work.selection, work.overrides, setting):
+                parts = [batch] if work.sweep and _can_sweep(metafunc) else batch.one_by_one()
+                whole = target.cluster.name
+                labelled += [(part.label if part.label == whole else prefix + part.label, part) for part in parts]
+        return labelled
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if (subject := subject_of(metafunc.function)) is None or BATCH not in metafunc.fixturenames:
+            return
+        labelled = []
+        try:
+            labelled = [] if self.problem else self._batches(metafunc, subject)
+        except InputError as problem:
+            self.problem = problem
+        metafunc.parametrize(BATCH, [pytest.param(batch, id=printable(label)) for label, batch in labelled])
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.errors.append(printable(f"{report.nodeid} could not be loaded"))
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._awaited = {item.nodeid for item in session.items if _batch_of(item)}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if (batch := _batch_of(item)) and not batch.subjects:
+            if batch.failed_source:
+                pytest.fail(f"unknown: {start_tally(batch).findings[0].message}", pytrace=False)
+            pytest.skip(batch.not_covered or f"no {batch.check.subject.replace('_', ' ')} to judge")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        __tracebackhide__ = True
+        if not (batch := _batch_of(pyfuncitem)):
+            return None
+        wanted = inspect.signature(pyfuncitem.obj).parameters
+        fixtures = {name: value for name, value in pyfuncitem.funcargs.items() if name in wanted}
+        tally = pyfuncitem.stash[_TALLY] = start_tally(batch)
+        error = judge(batch, pyfuncitem.obj, fixtures, tally)
+        serious = [finding for finding in tally.findings if finding.status != "notice"]
+        if tally.findings and not serious:
+            pytest.xfail(_digest(tally))
+        if error and len(batch.subjects) == 1 and not isinstance(error, SystemExit | pytest.exit.Exception):
+            raise error
+        if serious:
+            pytest.fail(_digest(tally), pytrace=False)
+        if not tally.check.passed:
+            pytest.skip(listing(list(tally.skips)))
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not (batch := _batch_of(item)):
+            return report
+        tally = item.stash.get(_TALLY, None) if call.when == "call" else None
+        if tally is None and call.excinfo:  # It never ran, or a fixture failed around it.
+            tally = start_tally(batch)
+            for subject in batch.subjects:
+                record(tally, batch, subject, call.excinfo.value, in_check=False)
+        if tally:
+            item.stash[_TALLY] = start_tally(batch)  # Drop the findings, of which there may be many.
+            in_worker = hasattr(item.config, "workerinput")
+            report.__dict__["hpcvitals"] = msgspec.json.encode(tally) if in_worker else tally
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        tally = report.__dict__.get("hpcvitals")
+        if tally is not None and (isinstance(tally, Tally) or self.work):
+            self._totals.add(tally if isinstance(tally, Tally) else msgspec.json.decode(tally, type=Tally))
+            self._awaited.discard(report.nodeid)
+
+    def finish(self, other_ids: Sequence[str] = ()) -> Results | None:
+        """None if the session met no check."""
+        if self.results is None and self.work and not self.problem:
+            errors = self.errors + [f"{count(len(self._awaited), 'test')} never ran"] * bool(self._awaited)
+            ids = sorted({*self.checks, *other_ids})
+            self.results = self._totals.results(self.work.targets, ids, errors, self.work.rerun, self.work.scope)
+        return self.results
+
+
+def _digest(tally: Tally) -> str:
+    lines = [f"{finding.status}: {finding.subject}: {finding.message}" for finding in tally.findings[:20]]
+    return "\n".join(lines + [f"and {len(tally.findings) - 20:,} more"] * (len(tally.findings) > 20))

@@ -1,0 +1,68 @@
+"""The picture of a cluster that reports draw."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from hpcvitals.model import Cluster, Node, Queue
+from hpcvitals.results import Capacity, ClusterView, NodeView, QueueView
+from hpcvitals.schedulers import scheduler_named
+
+
+def capacity(nodes: Iterable[Node], resource: str) -> Capacity | None:
+    """`resource` is "cpus" or "gpus". None if there are none, or if what is in use is not known."""
+    found = Capacity()
+    for node in nodes:
+        total, used = getattr(node, resource) or 0, getattr(node, resource + "_used")
+        if total and used is None and node.state == "up":
+            return None
+        used = 0 if node.state == "down" else min(used or 0, total)
+        found.used += used
+        if node.state == "up":
+            found.free += total - used
+        elif node.in_maintenance or node.state in ("maintenance", "off") or node.transition == "rebooting":
+            found.resting += total - used
+        else:
+            found.lost += total - used
+    return found if found.total else None
+
+
+def queue_view(cluster: Cluster, queue: Queue) -> QueueView:
+    jobs, known = cluster.jobs_in(queue), cluster.source("jobs").status == "ok"
+    return QueueView(
+        name=queue.name,
+        open=queue.open,
+        state=queue.state,
+        nodes=len(queue.nodes),
+        cpus=capacity(cluster.nodes_in(queue), "cpus"),
+        gpus=capacity(cluster.nodes_in(queue), "gpus"),
+        running=sum(job.state == "running" for job in jobs) if known else None,
+        waiting=sum(job.state in ("pending", "held") for job in jobs) if known else None,
+    )
+
+
+def cluster_view(cluster: Cluster) -> ClusterView:
+    has = {name for name, source in cluster.sources.items() if source.status == "ok"}
+    nodes = [
+        NodeView(
+            name=n.name,
+            state=n.state,
+            reason=n.reason,
+            cpus=n.cpus,
+            cpus_used=n.cpus_used,
+            gpus=n.gpus,
+            load=n.load,
+        )
+        for n in cluster.nodes
+    ]
+    return ClusterView(
+        name=cluster.name,
+        scheduler=cluster.scheduler,
+        version=cluster.version,
+        taken_at=cluster.now,
+        time_from=cluster.now_from,
+        nodes=nodes if "nodes" in has else None,
+        queues=[queue_view(cluster, queue) for queue in cluster.queues] if "queues" in has else None,
+        cpus=capacity(cluster.nodes, "cpus"),
+        jobs=dict(Counter(job.state for job in cluster.jobs)) if "jobs" in has else None,
+        commands=dict(scheduler_named(cluster.scheduler).remedies),
+    )
