@@ -1,0 +1,95 @@
+"""hpcvitals checks."""
+
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpcvitals.errors import InputError, suggest
+from hpcvitals.inventory import Site
+
+if TYPE_CHECKING:
+    from hpcvitals.plugin.catalogue import Check
+
+_REFERENCE_HEAD = """\
+# Check reference
+
+<!-- Generated from the checks by `make docs`. -->
+
+Every check also has the settings `enabled` and `severity`. Set any of them in the
+[inventory](inventory.md#check-settings) as `hpcvitals_<check>_<setting>`, or with
+`--set <check>.<setting>=VALUE`.
+
+**Critical**: the cluster is unusable, or something broken is still taking jobs. **Warning**: capacity
+is lost, but contained. **Notice**: advice, or a user's own mistake; it never changes the exit code.
+"""
+
+
+def _catalogue(folders: list[Path]) -> "dict[str, Check]":
+    from hpcvitals.plugin.isolated import Suite  # Loading pytest is slow, and show and record seldom need it.
+
+    return dict(sorted(Suite(folders).checks.items()))
+
+
+def validate_inventory(site: Site | None, folders: list[Path]) -> None:
+    if site and site.check_settings:
+        from hpcvitals.plugin.settings import validate
+
+        validate(_catalogue(folders), site, ())
+
+
+def _shown(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _severity(check: "Check") -> str:
+    return str(check.settings["severity"].default)
+
+
+def _explain(check: "Check") -> Iterator[str]:
+    yield f"{check.id}: {_severity(check)}, for each {check.subject.replace('_', ' ')}\n"
+    for paragraph in filter(None, (check.meaning, check.notes, check.advice and f"What to do: {check.advice}")):
+        yield textwrap.fill(paragraph, 100) + "\n"
+    yield f"Needs: {', '.join(check.needs) or 'nothing'}"
+    if check.optional:
+        yield f"Uses, where captured: {', '.join(check.optional)}"
+    yield "Settings, as --set and the inventory name them:"
+    width = max(len(f"{name}={_shown(setting.default)}") for name, setting in check.settings.items())
+    for name, setting in check.settings.items():
+        yield f"  {check.id}.{f'{name}={_shown(setting.default)}':<{width}}  hpcvitals_{check.id}_{name}"
+    yield f"Source: {check.path}"
+
+
+def _reference(checks: "list[Check]") -> Iterator[str]:
+    yield _REFERENCE_HEAD
+    yield "| Check | Severity | Meaning |\n|---|---|---|"
+    for check in checks:
+        yield f"| [`{check.id}`](#{check.id}) | {_severity(check)} | {check.meaning} |"
+    for check in checks:
+        yield f"\n## {check.id}\n"
+        yield textwrap.fill(f"{check.meaning} {check.notes}".strip(), 105) + "\n"
+        own = [f"`{n}={_shown(s.default)}`" for n, s in check.settings.items() if n not in ("enabled", "severity")]
+        facts = {
+            "What to do": check.advice,
+            "Needs": ", ".join(check.needs) + "".join(f", {name} if captured" for name in check.optional),
+            "Settings": ", ".join(own),
+        }
+        for name, text in facts.items():
+            if text:
+                yield textwrap.fill(f"- {name}: {text}", 105, subsequent_indent="  ")
+
+
+def checks(options: Namespace) -> int:
+    catalogue = _catalogue(options.checks)
+    if options.id:
+        if not (check := catalogue.get(options.id.removeprefix("test_"))):
+            raise InputError(f"there is no check {options.id}; {suggest(options.id, catalogue)}")
+        print("\n".join(_explain(check)))
+    elif options.markdown:
+        print("\n".join(_reference(list(catalogue.values()))))
+    else:
+        width = max(map(len, catalogue))
+        for check in catalogue.values():
+            print(f"{check.id:<{width}}  {_severity(check):<8}  {check.meaning}")
+    return 0

@@ -1,0 +1,97 @@
+"""The commands and their options."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from hpcvitals import __version__, options
+from hpcvitals.errors import InputError
+
+TABLES = ("nodes", "jobs", "history", "fairshare", "queues", "users")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse would exit with 2, which here means critical."""
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def _add_inventory(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-i", "--inventory", **options.SOURCE["--inventory"])
+
+
+def _add_source(parser: argparse.ArgumentParser) -> None:
+    _add_inventory(parser)
+    for flag in ("--snapshot", "--at", "--timezone"):
+        parser.add_argument(flag, **options.SOURCE[flag])
+
+
+def _add_checks(parser: argparse.ArgumentParser) -> None:
+    help_text = "a folder or file of the site's own checks; may be repeated"
+    parser.add_argument("--checks", type=Path, action="append", default=[], metavar="DIR", help=help_text)
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    where = "where the reports go (default: %(default)s)"
+    parser.add_argument("--out", type=Path, default=Path("hpcvitals-out"), metavar="DIR", help=where)
+    parser.add_argument("--all", action="store_true", help="print every finding, and all that was not covered")
+
+
+def _add_delivery(parser: argparse.ArgumentParser) -> None:
+    _add_output(parser)
+    least = "the least finding that gives a non-zero exit code (default: %(default)s)"
+    parser.add_argument("--fail-on", choices=("warning", "critical"), default="warning", help=least)
+    parser.add_argument("--mail", action="store_true", help="mail the report to hpcvitals_mail_to")
+    parser.add_argument("--mail-to", action="append", metavar="ADDRESS", help="mail it to this address instead")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="hpcvitals",
+        description="Health checks for HPC batch clusters. Start with `hpcvitals demo`.",
+        epilog="Exit codes: 0 healthy, 1 warning, 2 critical, 3 could not tell.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"hpcvitals {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
+        added.set_defaults(action=action)
+        return added
+
+    _add_output(command("demo", "run:demo", "do the whole job on a bundled recording"))
+
+    run = command("run", "run:run", "check a cluster, live or from a snapshot, and write the reports")
+    _add_source(run)
+    run.add_argument("-k", dest="expression", metavar="CHECKS", help="only checks whose ids match: 'node and not load'")
+    for flag, spec in options.SELECTION.items():
+        run.add_argument(flag, **spec)
+    _add_checks(run)
+    _add_delivery(run)
+
+    record = command("record", "record:record", "capture a snapshot to replay later")
+    _add_inventory(record)
+    record.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.zip", help="the snapshot to write")
+    _add_checks(record)
+
+    show = command("show", "show:show", "print a table of what the cluster holds")
+    show.add_argument("table", choices=TABLES, metavar="TABLE", help=", ".join(TABLES))
+    _add_source(show)
+    show.add_argument("--format", choices=("table", "csv", "json"), default="table", help="default: %(default)s")
+    _add_checks(show)
+
+    report = command("report", "deliver:report", "make the reports again from a results file")
+    report.add_argument("results", type=Path, metavar="RESULTS.json")
+    _add_inventory(report)
+    _add_delivery(report)
+
+    checks = command("checks", "checks:checks", "list the checks, or explain one")
+    checks.add_argument("id", nargs="?", metavar="ID")
+    _add_checks(checks)
+    checks.add_argument("--markdown", action="store_true", help="print the whole reference as Markdown")
+
+    init = command("init", "init:init", "write an inventory from the cluster as it is")
+    _add_source(init)
+    init.add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file to write (default: print it)")
+    return parser

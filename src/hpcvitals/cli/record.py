@@ -1,0 +1,34 @@
+"""hpcvitals record."""
+
+import sys
+from argparse import Namespace
+
+from hpcvitals.capture.snapshot import write_snapshot
+from hpcvitals.cli.checks import validate_inventory
+from hpcvitals.cli.progress import capture, progress
+from hpcvitals.loading import Origin, load
+from hpcvitals.results import EXIT_CODES
+from hpcvitals.text import count, printable
+
+
+def record(options: Namespace) -> int:
+    origin = Origin(options.inventory)
+    validate_inventory(origin.site, options.checks)
+    with progress() as say:
+        recordings = capture(origin, say)
+        write_snapshot(options.output, recordings)
+        clusters = [target.cluster for target in load(recordings, origin)]
+    failures = [(c, source) for c in clusters for source in c.sources.values() if source.status == "failed"]
+    for cluster in clusters:
+        counts = {"nodes": count(len(cluster.nodes), "node"), "jobs": count(len(cluster.jobs), "job")}
+        held = ", ".join(text for name, text in counts.items() if cluster.source(name).status == "ok")
+        print(
+            printable(f"Recorded {cluster.name} in {options.output}" + (f": {held}" if held else "")),
+            flush=True,
+        )
+    for cluster, source in failures:
+        print(
+            printable(f"hpcvitals: {cluster.name}: could not read {source.name}: {source.detail}"),
+            file=sys.stderr,
+        )
+    return EXIT_CODES["unknown" if failures else "ok"]

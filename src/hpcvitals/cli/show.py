@@ -1,0 +1,106 @@
+"""hpcvitals show."""
+
+import csv
+import json
+import sys
+from argparse import Namespace
+from datetime import datetime, timedelta
+from typing import Any
+
+from rich.cells import cell_len
+
+from hpcvitals.cli.checks import validate_inventory
+from hpcvitals.cli.progress import capture, progress
+from hpcvitals.cli.tables import TABLES, Row, Table
+from hpcvitals.errors import InputError
+from hpcvitals.loading import Origin, Target, load
+from hpcvitals.model import SOURCES
+from hpcvitals.results import EXIT_CODES
+from hpcvitals.text import duration, fold, printable, size
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, timedelta):
+        return int(seconds) if (seconds := value.total_seconds()).is_integer() else seconds
+    return value
+
+
+def _for_spreadsheet(value: Any) -> Any:
+    if isinstance(value, tuple):
+        value = ",".join(value)
+    if not isinstance(value, str):
+        return _plain(value)
+    # A leading quote keeps a spreadsheet from running a job's name as a formula.
+    return printable("'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value)
+
+
+def _for_people(key: str, value: Any) -> str:
+    if value is None or value == ():
+        return "-"
+    if isinstance(value, tuple):
+        return printable(fold(value) if key == "nodes" else ",".join(value))
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M}Z"
+    if isinstance(value, timedelta):
+        return duration(value)
+    if isinstance(value, float):
+        return f"{value:.0f}" if key == "usage" else f"{value:.2f}"
+    return size(value) if key.startswith("memory") else printable(str(value))
+
+
+def _print_table(rows: list[Row], keys: list[str]) -> None:
+    """By hand, since rich takes minutes to lay out 100,000 rows."""
+    lines = [[key.upper() for key in keys], *([_for_people(key, row[key]) for key in keys] for row in rows)]
+    widths = [min(40, max(cell_len(line[column]) for line in lines)) for column in range(len(keys))]
+    for line in lines:
+        print(
+            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
+        )
+
+
+def _print(rows: list[Row], table: Table, form: str, several: bool) -> None:
+    if form == "json":
+        print("[" + ",\n ".join(json.dumps(row, default=_plain) for row in rows) + "]")
+    elif form == "csv":
+        keys = ["cluster"] * several + table.keys
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerows([keys, *([_for_spreadsheet(row[key]) for key in keys] for row in rows)])
+    else:
+        _print_table(rows, ["cluster"] * several + table.brief)
+
+
+def _remarks(target: Target, table: Table) -> tuple[list[str], list[str]]:
+    """What is missing by accident, and what is merely partial."""
+    sources = [target.cluster.source(name) for name in table.sources]
+    failures = [f"could not read {SOURCES[s.name]}: {s.detail}" for s in sources if s.status == "failed"]
+    failures += [problem for source in sources for problem in source.unreadable]
+    return failures, [s.gap for s in sources if s.status == "ok" and s.gap]
+
+
+def show(options: Namespace) -> int:
+    origin, table = Origin.from_options(options), TABLES[options.table]
+    validate_inventory(origin.site, options.checks)
+    with progress() as say:
+        targets = load(capture(origin, say), origin)
+    rows: list[Row] = []
+    failures, notes, answered = [], [], False
+    for target in targets:
+        cluster, (failed, partial) = target.cluster, _remarks(target, table)
+        found = [row | {"cluster": cluster.name} for row in table.rows(cluster)]
+        if any(cluster.source(name).status == "ok" for name in table.sources):
+            answered = True
+        elif not failed:
+            partial.append(f"{cluster.source(table.sources[0]).gap}{'; these rows are from other data' * bool(found)}")
+        prefix = f"{cluster.name}: " if len(targets) > 1 else ""
+        failures += [prefix + text for text in failed]
+        notes += [prefix + text for text in partial]
+        rows += found
+    if not answered and not rows:  # An empty table would read as "there are none".
+        raise InputError(failures[0] if failures else f"there is {notes[0]}" if len(targets) == 1 else notes[0])
+    _print(rows, table, options.format, several=len(targets) > 1)
+    sys.stdout.flush()
+    for remark in failures + notes:
+        print(f"hpcvitals: {printable(remark)}", file=sys.stderr)
+    return EXIT_CODES["unknown" if failures else "ok"]

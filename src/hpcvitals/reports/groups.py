@@ -1,0 +1,163 @@
+"""Findings gathered by cause, worst first."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from hpcvitals.results import WORST_FIRST, Finding, FindingStatus, Results
+from hpcvitals.text import count, fold, listing, printable
+
+_Key = tuple[str, str, str]  # Cluster, check and subject.
+_MOST_IN_COMMAND = 4000  # Characters of subjects.
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def worst(statuses: Iterable[FindingStatus]) -> FindingStatus:
+    return min(statuses, key=WORST_FIRST.index)
+
+
+def label(finding: Finding) -> str:
+    """The subject, as a sentence about it would begin."""
+    if finding.kind == "job":
+        about = ", ".join(filter(None, (finding.job_name and shorten(finding.job_name, 40), finding.owner)))
+        return printable(f"job {shorten(finding.subject, 40)}" + (f" ({about})" if about else ""))
+    if finding.kind == "source":
+        return finding.check
+    return printable(finding.subject if finding.kind in ("node", "service") else f"{finding.kind} {finding.subject}")
+
+
+@dataclass
+class Group:
+    findings: list[Finding]
+    consequences: list["Group"] = field(default_factory=list)
+    mixed: bool = False  # The remainder of a check that has too many causes to list.
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @cached_property
+    def status(self) -> FindingStatus:
+        return worst(finding.status for finding in self.everything())
+
+    def everything(self) -> Iterator[Finding]:
+        yield from self.findings
+        for group in self.consequences:
+            yield from group.everything()
+
+    @cached_property
+    def subjects(self) -> str:
+        names = list(dict.fromkeys(map(label if self.first.kind == "source" else _subject, self.findings)))
+        if self.first.kind == "source":
+            return count(len(names), "check") if len(names) > 1 else names[0]
+        if len(names) == 1:
+            return label(self.first)
+        if self.first.kind != "node":
+            return f"{count(len(names), self.first.kind)} ({listing([shorten(n, 30) for n in names], 4)})"
+        return fold(names, most=60)
+
+    @cached_property
+    def statement(self) -> str:
+        """What follows the subjects."""
+        first = self.first
+        if self.mixed:
+            return f"with other causes, such as: {shorten(first.cause or first.message, 200)}"
+        if first.kind == "source":
+            reasons = {finding.message for finding in self.findings}
+            return "could not run" + (f": {first.message}" if len(reasons) == 1 and not first.caused_by else "")
+        if len(self.findings) == 1:
+            return shorten(first.message, 400)
+        if first.cause or all(finding.message == first.message for finding in self.findings):
+            return shorten(first.cause or first.message, 400)
+        return f"such as {_subject(first)}: {shorten(first.message, 400)}"
+
+    @property
+    def headline(self) -> str:
+        return f"{self.subjects}{':' if self.first.kind == 'queue' else ''} {self.statement}"
+
+
+def _subject(finding: Finding) -> str:
+    return printable(finding.subject)
+
+
+def _by_cause(findings: Iterable[Finding], most_per_check: int, nested: bool = False) -> list[Group]:
+    groups: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
+    for f in findings:
+        if f.kind == "source":
+            groups[f.cluster, "", f.status, "" if nested else f.message].append(f)
+        else:  # A check that names no cause has one for each wording, whatever the figures.
+            groups[f.cluster, f.check, f.status, f.cause or re.sub(r"\d+(\.\d+)?", "0", f.message)].append(f)
+    per_check: dict[tuple[str, ...], list[Group]] = defaultdict(list)
+    for key, members in sorted(groups.items(), key=lambda entry: -len(entry[1])):
+        per_check[key[:3]].append(Group(members))
+    found = []
+    for key, causes in per_check.items():
+        if key[1] and len(causes) > most_per_check:
+            rest = [finding for group in causes[most_per_check - 1 :] for finding in group.findings]
+            causes = [*causes[: most_per_check - 1], Group(rest, mixed=True)]
+        found += causes
+    return found
+
+
+def _root(finding: Finding, index: dict[_Key, Finding]) -> Finding:
+    current = finding
+    for _ in range(10):
+        cause = current.caused_by
+        if not cause or not (parent := index.get((current.cluster, cause.check, cause.subject))):
+            return current
+        current = parent
+    return finding  # They blame each other.
+
+
+def group_findings(results: Results, most_per_check: int = 25) -> list[Group]:
+    index = {(f.cluster, f.check, f.subject): f for f in results.findings}
+    roots = [(finding, _root(finding, index)) for finding in results.findings]
+    groups = _by_cause((finding for finding, root in roots if root is finding), most_per_check)
+    home = {id(finding): position for position, group in enumerate(groups) for finding in group.findings}
+    following: dict[int, list[Finding]] = defaultdict(list)
+    for finding, root in roots:
+        if root is not finding:
+            following[home[id(root)]].append(finding)
+    for position, findings in following.items():
+        groups[position].consequences = sorted(_by_cause(findings, most_per_check, nested=True), key=_urgency)
+    return sorted(groups, key=_urgency)
+
+
+def _urgency(group: Group) -> tuple[object, ...]:
+    kinds = ("service", "source", "cluster", "node", "queue", "user", "job")
+    kind = kinds.index(group.first.kind) if group.first.kind in kinds else len(kinds)
+    return WORST_FIRST.index(group.status), kind, group.first.check, group.mixed, -len(group.findings)
+
+
+def remedies(group: Group, results: Results) -> list[tuple[str, str]]:
+    """When to use each of the scheduler's commands for this group, and the command."""
+    first = group.first
+    check = next((check for check in results.checks if check.id == first.check), None)
+    cluster = next((cluster for cluster in results.clusters if cluster.name == first.cluster), None)
+    if not check or not cluster or first.status == "unknown" or group.mixed:
+        return []
+    names = list(dict.fromkeys(printable(finding.array_id or finding.subject) for finding in group.findings))
+    arguments = {"node": [fold(names)], "job": [",".join(names)]}.get(first.kind, names)
+    if sum(map(len, arguments)) > _MOST_IN_COMMAND:
+        return []
+    return [
+        (when, "\n".join(dict.fromkeys(template.replace("{}", shlex.quote(word)) for word in arguments)))
+        for action, when in check.remedies.items()
+        if (template := cluster.commands.get(action))
+    ]
+
+
+def rerun_command(group: Group, results: Results) -> str:
+    selectors = {check.id: check.selector or check.id for check in results.checks}
+    chosen = [selectors.get(check, check) for check in dict.fromkeys(finding.check for finding in group.findings)]
+    words = [*(results.rerun or ["hpcvitals", "run"]), "-k", " or ".join(chosen)]
+    if len(group.findings) == 1 and group.first.kind not in ("source", "cluster"):
+        words.append(f"--subject={group.first.subject}")
+    # Its own folder, so that it does not overwrite the report that it came from.
+    return printable(shlex.join([*words, "--out=hpcvitals-recheck"]))

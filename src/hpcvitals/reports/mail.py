@@ -1,0 +1,106 @@
+"""Mail to the admins."""
+
+import os
+import re
+import smtplib
+import socket
+import ssl
+from dataclasses import dataclass
+from email.message import EmailMessage
+from email.utils import formatdate, getaddresses, make_msgid
+from pathlib import Path
+
+from hpcvitals.errors import InputError
+from hpcvitals.reports.groups import shorten
+from hpcvitals.reports.output import REPORT
+from hpcvitals.reports.pages import render
+from hpcvitals.reports.verdict import status_line
+from hpcvitals.results import Results
+
+_TIMEOUT = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mailer:
+    """The fields are the inventory's mail variables."""
+
+    mail_to: tuple[str, ...] = ()
+    mail_from: str | None = None
+    smtp_host: str = "localhost"
+    smtp_port: int | None = None
+    smtp_tls: str = "auto"
+    smtp_ca_file: str | None = None
+
+    def _recipients(self) -> list[str]:
+        # Commas separate addresses, and so do blanks between bare ones.
+        fields = [text if "<" in text else re.sub(r"[\s,]+", ",", text).strip(",") for text in self.mail_to]
+        found = list(dict.fromkeys(address for _, address in getaddresses(fields)))
+        if not found:
+            raise InputError("there is nobody to mail: set hpcvitals_mail_to in the inventory, or give --mail-to")
+        if not all(re.fullmatch(r"[^\s@]+(@[^\s@]+)?", address) for address in found):
+            raise InputError(f"{', '.join(self.mail_to)} is not a list of mail addresses")
+        return found
+
+    def compose(self, results: Results, report: str) -> EmailMessage:
+        text, html = render(results, "mail.txt", "mail.html")
+        message = EmailMessage()
+        message["Subject"] = shorten(f"[hpcvitals] {status_line(results)}", 200)
+        message["From"] = self.mail_from or f"hpcvitals@{socket.gethostname()}"
+        message["To"] = ", ".join(self._recipients())
+        message["Date"] = formatdate(localtime=True)
+        message["Message-ID"] = make_msgid(domain=socket.gethostname())
+        message["Auto-Submitted"] = "auto-generated"
+        message.set_content(text, cte="quoted-printable")
+        message.add_alternative(html, subtype="html", cte="quoted-printable")
+        message.add_attachment(report, subtype="html", filename=REPORT, cte="base64")
+        return message
+
+    def _connect(self, port: int, must_encrypt: bool) -> smtplib.SMTP:
+        ca_file = Path(self.smtp_ca_file).expanduser() if self.smtp_ca_file else None
+        try:
+            context = ssl.create_default_context(cafile=ca_file)
+        except OSError as error:
+            raise InputError(f"hpcvitals_smtp_ca_file {ca_file} cannot be used: {error.strerror}") from error
+        name = socket.gethostname()  # Left to itself, smtplib waits on DNS for it.
+        if self.smtp_tls == "ssl" or (self.smtp_tls == "auto" and port == 465):
+            return smtplib.SMTP_SSL(self.smtp_host, port, name, timeout=_TIMEOUT, context=context)
+        server = smtplib.SMTP(self.smtp_host, port, name, timeout=_TIMEOUT)
+        try:
+            server.ehlo_or_helo_if_needed()
+            if self.smtp_tls != "none" and server.has_extn("starttls"):
+                server.starttls(context=context)
+            elif must_encrypt:
+                raise InputError("it would go unencrypted, and a login or hpcvitals_smtp_tls forbids that")
+        except BaseException:
+            server.close()
+            raise
+        return server
+
+    def send(self, results: Results, report: str) -> list[str]:
+        """Returns the recipients."""
+        port = self.smtp_port or (465 if self.smtp_tls == "ssl" else 25)
+        user, password = os.environ.get("HPCVITALS_SMTP_USER"), os.environ.get("HPCVITALS_SMTP_PASSWORD")
+        try:
+            if bool(user) != bool(password):
+                raise InputError("set both HPCVITALS_SMTP_USER and HPCVITALS_SMTP_PASSWORD, or neither")
+            message = self.compose(results, report)
+            with self._connect(port, must_encrypt=bool(user) or self.smtp_tls == "starttls") as server:
+                if user and password:
+                    server.login(user, password)
+                refused = server.send_message(message)
+        except (InputError, OSError, ValueError) as error:
+            raise InputError(f"mail was not delivered through {self.smtp_host}:{port}: {_why(error)}") from error
+        if refused:
+            raise InputError(f"mail was not delivered to {', '.join(refused)}: {self.smtp_host} refused the address")
+        return self._recipients()
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); see hpcvitals_smtp_ca_file"
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return f"it refused {', '.join(error.recipients)}"
+    if isinstance(error, smtplib.SMTPResponseException):
+        said = error.smtp_error.decode(errors="replace") if isinstance(error.smtp_error, bytes) else error.smtp_error
+        return f"it answered {error.smtp_code} {said}"
+    return (isinstance(error, OSError) and error.strerror) or str(error)
