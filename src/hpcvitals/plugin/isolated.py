@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -92,6 +93,8 @@ class Suite:
             *("--disable-plugin-autoload", "--import-mode=importlib", "--assert=rewrite", "--capture=no"),
             *("-p", "no:cacheprovider", "-p", "no:warnings", "-p", "no:faulthandler", "-p", "no:logging"),
             *("-p", "hpcvitals.plugin", "-p", "pytest_jsonreport.plugin", "--tb=no"),
+            # pytest explains a failed assert only in files that match this.
+            *("-o", "python_files=" + shlex.join({file.name for file in self._files})),
         ]
         with self._sealed():
             plugins = [_Driver(self), checker, *extra]

@@ -92,10 +92,8 @@ def _decode(data: bytes, source: str) -> _Document:
         try:
             return msgspec.json.decode(view, type=_Document)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            # Shares can be a bare inf, and a pasted document can end in a prompt.
-            text = bytes(view)
-            text = re.sub(rb"(?<=\})\s*\n[^\s{}\",][^\n{}]*\s*\Z", b"", text[-500:]).join([text[:-500], b""])
-            text = _STRING_OR_INFINITY.sub(lambda match: match[1] or b"null", text)
+            # Shares can be a bare inf.
+            text = _STRING_OR_INFINITY.sub(lambda match: match[1] or b"null", view)
             return msgspec.json.decode(text.decode(errors="replace"), type=_Document)
     except msgspec.ValidationError as error:
         raise Damaged(f"is not the JSON that Slurm prints: {error}", source) from error

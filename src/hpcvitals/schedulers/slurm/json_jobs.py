@@ -225,6 +225,12 @@ def _task_list(text: str | None) -> str | None:
     return ",".join(str(task) for task, bit in enumerate(bits) if bit == "1")
 
 
+def _recorded_exit(job: _Record) -> tuple[int | None, int | None]:
+    """22.05 gives a job that failed the exit code 0, which is no exit code at all."""
+    status = _exit_status(job.exit_code)
+    return status if any(status) or "FAILED" not in joined(job.state.current) else (None, None)
+
+
 def _record(job: _Record, clock: Clock) -> Job:
     counts = job.tres.allocated or (job.tres.requested if isinstance(job.tres.requested, list) else [])
     tres = ",".join(f"{c.type}{'/' + c.name if c.name else ''}={c.count}" for c in counts if (c.count or 0) > 0)
@@ -260,7 +266,7 @@ def _record(job: _Record, clock: Clock) -> Job:
         nodes=nodes,
         cpus=None,
         tres=values.tres(tres),
-        exit_status=_exit_status(job.exit_code),
+        exit_status=_recorded_exit(job),
     )
 
 

@@ -1,0 +1,251 @@
+"""Against real slurmctld, slurmd, slurmdbd, MariaDB and sshd. Each test puts back what it breaks."""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from hpcvitals.reports.groups import group_findings, remedies
+from hpcvitals.results import read_results
+from tests.support import HPCVITALS, LOAD_CHECKS, LOCAL_HEAD, PLANTED, ROOT, Done, plain_pytest
+
+SCRIPTS = Path(__file__).parent / "slurm"
+OVER_SSH = (
+    "head hpcvitals_scheduler=slurm ansible_port=2222 ansible_ssh_private_key_file=/srv/etc/ssh/client_key "
+    "ansible_ssh_common_args='-F /dev/null -o UserKnownHostsFile=/srv/etc/ssh/known_hosts'"
+)
+# All the lab's nodes report the one machine's load.
+NO_LOAD_VARIABLES = "[all:vars]\n" + "".join(f"hpcvitals_{check}_enabled=false\n" for check in LOAD_CHECKS)
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder, self.state = folder, folder / "cluster"
+        self.inside = [SCRIPTS / "lab.sh", "run", self.state]
+
+    def shell(self, line):
+        done = subprocess.run([*self.inside, "bash", "-ec", line], cwd=self.folder, capture_output=True, timeout=400)
+        assert done.returncode == 0, f"{line}: {done.stderr}"
+        return done.stdout.decode(errors="replace").strip()
+
+    def wait_for(self, line):
+        self.shell(f"until {line}; do ((SECONDS < 90)); sleep 0.3; done")
+
+    def hpcvitals(self, *arguments, head=LOCAL_HEAD, env=None):
+        (self.folder / "hosts").write_text(f"{head}\n{NO_LOAD_VARIABLES}")
+        return Done([*self.inside, *HPCVITALS, *arguments, "-i", "hosts"], self.folder, env)
+
+    @contextmanager
+    def broken(self, by, mend):
+        try:
+            self.shell(by)
+            yield
+        finally:
+            self.shell(mend)
+            self.wait_for("squeue >/dev/null && sacct >/dev/null")
+
+    def configured(self, *lines):
+        """With these lines in slurm.conf, where the last value of a key wins."""
+        restart = "lab stop slurmctld; lab start slurmctld; until squeue; do sleep 0.3; done"
+        add = f"cp $SLURM_CONF saved.conf; printf '%s\\n' {shlex.join(lines)} >>$SLURM_CONF"
+        return self.broken(f"{add}; {restart}", f"cat saved.conf >$SLURM_CONF; {restart}")
+
+
+def started(folder, **settings):
+    lab = Lab(folder)
+    subprocess.run([SCRIPTS / "lab.sh", "up", lab.state], env=os.environ | settings, check=True, timeout=400)
+    yield lab
+    subprocess.run([SCRIPTS / "lab.sh", "down", lab.state], check=True, timeout=120)
+
+
+@pytest.fixture(scope="module")
+def healthy(tmp_path_factory):
+    yield from started(tmp_path_factory.mktemp("healthy"), LAB_TZ="America/St_Johns")
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    shape = {"LAB_CLUSTER": "alpha", "LAB_NODES": "n[01-08]", "LAB_GPU_NODES": "gpu[1-2]", "LAB_TZ": "Asia/Kolkata"}
+    for lab in started(tmp_path_factory.mktemp("faulty"), **shape):
+        lab.shell(str(SCRIPTS / "plant.sh"))
+        yield lab
+
+
+def test_finds_each_planted_fault_and_no_ordinary_wait(faulty):
+    done = Done([*faulty.inside, *HPCVITALS, "run", "-i", ROOT / "inventory.example"], faulty.folder)
+    assert (done.code, done.verdicts) == (2, PLANTED)
+    assert all(source["ok"] for source in done.results["sources"])
+    [closed] = [finding for finding in done.results["findings"] if finding["check"] == "queue_closed"]
+    assert closed["message"].endswith("1 job waiting: " + faulty.shell("squeue -h -n closed-door -o %i"))
+
+
+def test_a_replay_elsewhere_gives_identical_findings_and_so_does_plain_pytest(faulty, tmp_path):
+    live = faulty.hpcvitals("run").results
+    snapshot, elsewhere = f"--snapshot={faulty.folder}/hpcvitals-out/snapshot.zip", {"TZ": "America/Los_Angeles"}
+    time.sleep(2)
+    assert Done([*HPCVITALS, "run", snapshot], tmp_path, elsewhere).results["findings"] == live["findings"]
+    assert Done(plain_pytest(snapshot), tmp_path, elsewhere, "plain.json").results["findings"] == live["findings"]
+    assert (
+        Done([*faulty.inside, *plain_pytest("--inventory=hosts")], faulty.folder, None, "plain.json").verdicts
+        == PLANTED
+    )
+
+
+@pytest.mark.parametrize("user", ["root", "alice"])
+def test_over_ssh(faulty, user):
+    assert faulty.hpcvitals("run", head=f"{OVER_SSH} ansible_user={user}").verdicts == PLANTED
+
+
+def test_local_times_are_read_in_the_heads_zone(faulty):
+    since = lambda head: json.loads(faulty.hpcvitals("show", "nodes", "--format=json", head=head).out)[5]["since"]  # noqa: E731
+    assert since(f"{LOCAL_HEAD} hpcvitals_prefix='env -u SLURM_TIME_FORMAT'") == since(LOCAL_HEAD) is not None
+
+
+def test_the_admins_own_filters_hide_nothing(faulty):
+    env = {"SQUEUE_USERS": "root", "SQUEUE_PARTITION": "gpu", "SLURM_TIME_FORMAT": "relative", "SQUEUE_FORMAT": "%i"}
+    assert faulty.hpcvitals("run", env=env).verdicts == PLANTED
+
+
+def test_history_and_fairshare(faulty):
+    history = json.loads(faulty.hpcvitals("show", "history", "--format=json").out)
+    outcomes = {job["name"]: (job["outcome"], job["exit_code"]) for job in history}
+    assert (outcomes["exit|three"], outcomes["stranded"][0], len(history)) == (("failed", 3), "node_failed", 4)
+    assert {"alice", "physics"} < {
+        row["name"] for row in json.loads(faulty.hpcvitals("show", "fairshare", "--format=json").out)
+    }
+
+
+def test_the_commands_that_reports_suggest_do_what_they_say(healthy):
+    with healthy.broken(
+        """scontrol update NodeName=n[1-2] State=DRAIN Reason=test; scontrol update PartitionName=gpu State=DOWN
+        scontrol hold $(lab as bob sbatch --parsable -H -a 1-9:2%1 --wrap true)""",
+        "scancel -u bob",
+    ):
+        assert len(healthy.hpcvitals("run").verdicts) == 5
+        results = read_results(healthy.folder / "hpcvitals-out/results.json")
+        for group in group_findings(results):
+            for member in (*group.consequences, group):
+                for _, command in remedies(member, results):
+                    healthy.shell(command)
+        assert healthy.hpcvitals("run").verdicts == set()
+
+
+def test_a_healthy_cluster_is_quiet_and_matches_its_own_inventory(healthy):
+    written = Done([*healthy.inside, *HPCVITALS, "init"], healthy.folder).out
+    done = healthy.hpcvitals("run", head=written)
+    assert (done.code, done.results["findings"]) == (0, [])
+    assert {check["id"]: check["passed"] for check in done.results["checks"]}["node_resources"] == 5
+
+
+def test_hostile_job_names_forge_nothing(healthy):
+    names = [
+        b"\nJobId=999 JobName=ghost\n",
+        b"a|b~12345678~\n",
+        b"bad\xffbyte",
+        b"\x1b[31m\x1f\x1e",
+        b"<script>alert(1)</script>",
+    ]
+    for name in names:
+        for hold in (["-H"], []):
+            subprocess.run(
+                [*healthy.inside, "lab", "as", "dave", "sbatch", *hold, "-J", name, "--wrap", "true"], check=True
+            )
+    with healthy.broken(
+        "squeue -h -u dave -t PD -o '%i %r' | awk '/Held/ {print $1}' | xargs -n1 scontrol hold", "scancel -u dave"
+    ):
+        healthy.wait_for("[[ $(sacct -nX -u dave -s CD -S now-1hours -E now -o JobID | wc -l) == 5 ]]")
+        done = healthy.hpcvitals("run")
+        assert done.verdicts == {("job_held", name.decode(errors="replace"), "warning") for name in names}
+        assert all(source["ok"] for source in done.results["sources"])
+        assert "\x1b" not in done.out
+        assert "<script>alert" not in (healthy.folder / "hpcvitals-out/report.html").read_text()
+        history = json.loads(healthy.hpcvitals("show", "history", "--format=json").out)
+        assert sum(job["user"] == "dave" for job in history) == 5
+
+
+def test_a_node_in_error_and_one_stuck_in_its_epilog(healthy):
+    healthy.shell(
+        "printf '#!/bin/sh\\nwhile [ -e /srv/hang ]; do sleep 0.2; done\\n' >/srv/epilog; chmod +x /srv/epilog"
+    )
+    plant = """lab stop n2; lab start n2; touch /srv/hang; scontrol update NodeName=n1 State=FAIL Reason=fan
+        lab as alice sbatch -J slow -w n2 --wrap true"""
+    mend = "rm /srv/hang; scontrol update NodeName=n1 State=RESUME; until [[ -z $(squeue -h) ]]; do sleep 0.3; done"
+    with healthy.configured("Epilog=/srv/epilog"), healthy.broken(plant, mend):
+        healthy.wait_for("squeue -h -o %T | grep -q COMPLETING")
+        time.sleep(3)
+        assert healthy.hpcvitals("run").verdicts == {("node_error", "n1", "warning")}
+        done = healthy.hpcvitals("run", "--set=node_stuck.minutes=0.02", "--set=job_overrun.exiting_minutes=0.02")
+        assert done.verdicts > {("node_stuck", "n2", "warning"), ("job_overrun", "slow", "warning")}
+
+
+def test_paused_scheduling_starves_a_queue_but_not_of_excluded_nodes(healthy):
+    impatient = ["run", "--set=queue_starved.minutes=0.02", "--set=queue_starved.idle_minutes=0"]
+    plant = "lab as alice sbatch -p gpu --wrap true; lab as alice sbatch -x n[1-3] -N1 --wrap true"
+    with (
+        healthy.configured("SchedulerParameters=sched_interval=-1,bf_interval=-1,defer"),
+        healthy.broken(
+            f"scontrol update NodeName=n4 State=DRAIN Reason=test; {plant}",
+            "scancel -u alice; scontrol update NodeName=n4 State=RESUME",
+        ),
+    ):
+        time.sleep(3)
+        assert healthy.hpcvitals(*impatient, "-k", "paused or starved").verdicts == {
+            ("scheduling_paused", "slurmctld", "critical"),
+            ("queue_starved", "gpu", "warning"),
+        }
+
+
+def test_private_data_is_not_covered_and_no_failure(healthy):
+    with healthy.configured("PrivateData=jobs,nodes,partitions"):
+        done = healthy.hpcvitals("run", head=f"{OVER_SSH} ansible_user=alice")
+    gaps = {gap["reason"]: gap["checks"] for gap in done.results["not_covered"]}
+    assert done.code == 0
+    assert "node_down" in gaps["no data on the node list: PrivateData hides it from this user"]
+    assert any(reason.startswith("only part of the job list") for reason in gaps)
+
+
+def test_a_dead_database_spoils_nothing_else(faulty):
+    with faulty.broken("lab stop slurmdbd", "lab start slurmdbd"):
+        done = faulty.hpcvitals("run")
+    assert done.verdicts == PLANTED | {("service_down", "slurmdbd", "critical")}
+    assert [source["name"] for source in done.results["sources"] if not source["ok"]] == ["accounting"]
+
+
+@pytest.mark.parametrize(
+    ("by", "mend", "head", "seconds"),
+    [
+        ("kill -STOP $(</run/lab-slurmctld.pid)", "kill -CONT $(</run/lab-slurmctld.pid)", LOCAL_HEAD, 3),
+        ("kill -STOP $(</run/lab-slurmctld.pid)", "kill -CONT $(</run/lab-slurmctld.pid)", OVER_SSH, 6),
+        ("lab stop slurmctld", "lab start slurmctld", LOCAL_HEAD, 30),
+    ],
+    ids=["hung", "hung over ssh", "dead"],
+)
+def test_a_controller_that_does_not_answer(healthy, by, mend, head, seconds):
+    with healthy.broken(by, mend):
+        began = time.monotonic()
+        done = healthy.hpcvitals("run", head=f"{head} hpcvitals_timeout={seconds}")
+        assert time.monotonic() - began < seconds + 5
+        assert healthy.shell("sleep 0.3; pgrep -l -r R,S,D '^(squeue|scontrol|sdiag|sshare|ssh)$' || true") == ""
+    assert done.code == 2
+    assert {v for v in done.verdicts if v[2] != "unknown"} == {("service_down", "slurmctld", "critical")}
+    assert {("node_down", "nodes", "unknown"), ("job_held", "jobs", "unknown")} < done.verdicts
+
+
+@pytest.mark.parametrize(
+    ("head", "words"),
+    [
+        (OVER_SSH.replace("2222", "2223"), "Connection refused"),
+        (OVER_SSH.replace("/srv/etc/ssh/known_hosts", "/dev/null"), "Host key verification failed"),
+        (OVER_SSH.replace("client_key", "host_key") + " ansible_user=alice", "Permission denied"),
+    ],
+    ids=["refused", "unknown host key", "wrong key"],
+)
+def test_a_head_that_cannot_be_reached_is_unknown(healthy, head, words):
+    done = healthy.hpcvitals("run", head=head)
+    assert (done.code, {status for _, _, status in done.verdicts}) == (3, {"unknown"})
+    assert words in done.out

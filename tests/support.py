@@ -1,0 +1,107 @@
+"""What the tests share: paths, the real command, and stand-ins for Slurm's commands."""
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from hpcvitals.loading import Origin, load
+
+ROOT = Path(__file__).resolve().parent.parent
+SLURM = ROOT / "tests/data/slurm"
+DEMO = ROOT / "examples/demo.zip"
+HPCVITALS = [sys.executable, "-m", "hpcvitals"]
+LOAD_CHECKS = ("node_overloaded", "node_unexplained_load", "node_underloaded")
+NO_LOAD = [f"--set={check}.enabled=false" for check in LOAD_CHECKS]
+LOCAL_HEAD = "head ansible_connection=local hpcvitals_scheduler=slurm"
+
+# What plant.sh plants, with jobs by name.
+PLANTED = {
+    ("queue_degraded", "batch", "critical"),
+    ("queue_closed", "debug", "warning"),
+    ("node_down", "n06", "warning"),
+    ("node_drained", "n04", "warning"),
+    ("node_drained", "n05", "warning"),
+    ("job_held", "admin-held", "warning"),
+    ("job_never_starts", "orphan", "notice"),
+    ("job_never_starts", "too-wide", "notice"),
+    ("job_never_starts", "too-long", "notice"),
+}
+
+
+def recorded(name):
+    return gzip.decompress((SLURM / f"{name}.gz").read_bytes())
+
+
+def read_cluster(*paths, **options):
+    origin = Origin(snapshots=paths, **options)
+    [target] = load(origin.recordings(), origin)
+    return target.cluster
+
+
+def verdicts(results):
+    return {(f["check"], f["job_name"] or f["subject"], f["status"]) for f in results["findings"]}
+
+
+class Done:
+    """A finished command, and the results that it left in `folder`."""
+
+    def __init__(self, command, folder, env=None, results="hpcvitals-out/results.json"):
+        self._results = Path(folder, results)
+        self._results.unlink(missing_ok=True)
+        environment = os.environ | {"HPCVITALS_DEBUG": "1"} | (env or {})
+        done = subprocess.run(list(map(str, command)), cwd=folder, env=environment, capture_output=True, timeout=240)
+        self.code, self.out, self.err = done.returncode, done.stdout.decode(), done.stderr.decode()
+        self.text = self.out + self.err
+
+    @property
+    def results(self):
+        assert self._results.exists(), self.text
+        return json.loads(self._results.read_text())["hpcvitals"]
+
+    @property
+    def verdicts(self):
+        return verdicts(self.results)
+
+    def refused(self, *words):
+        """Exit 3, with one line that holds all these words."""
+        assert self.code == 3, self.text
+        assert len(self.text.splitlines()) == 1, self.text
+        assert all(word in self.text for word in words), self.text
+        return True
+
+
+def plain_pytest(*arguments):
+    report = ["--json-report", "--json-report-file=plain.json"]
+    return [sys.executable, "-m", "pytest", ROOT / "checks", "-q", "-p", "no:cacheprovider", *report, *arguments]
+
+
+_STAND_IN = """#!{python} -S
+import json, os, re, sys, zipfile
+with open({log!r}, "a") as log:
+    print(json.dumps([sys.argv[1:], dict(os.environ)]), file=log)
+separator = re.compile(r"~[0-9a-f]{{8}}~")
+asked = [os.path.basename(sys.argv[0]), *sys.argv[1:]]
+with zipfile.ZipFile({demo!r}) as snapshot:
+    for command in json.loads(snapshot.read("manifest.json"))["clusters"][0]["commands"]:
+        if [separator.sub("", w) for w in command["argv"]] == [separator.sub("", w) for w in asked]:
+            instead = os.environ.get("INSTEAD_OF_" + command["source"].upper())
+            if instead:
+                os.execv("/bin/sh", ["sh", "-c", instead])
+            new = separator.findall(" ".join(asked))
+            output = snapshot.read(command["stdout"]).decode()
+            sys.stdout.buffer.write((separator.sub(new[0], output) if new else output).encode())
+            sys.exit(0)
+sys.exit("the demo recording has no such command, so record it again: " + " ".join(asked))
+"""
+
+
+def install_stand_ins(folder):
+    """Commands that answer from the demo recording. INSTEAD_OF_<SOURCE> holds a shell line to run instead."""
+    folder.mkdir()
+    for name in ("scontrol", "squeue", "sdiag", "sshare", "sacct"):
+        (folder / name).write_text(_STAND_IN.format(python=sys.executable, demo=str(DEMO), log=str(folder / "log")))
+        (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}

@@ -1,0 +1,292 @@
+"""Each check: where it fires and what it says, and each case in which it must stay quiet."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from hpcvitals.inventory import Plan
+from hpcvitals.loading import Target
+from hpcvitals.model import SOURCES, Cluster, ExpectedNode, Job, Node, Queue, Reservation, Service, Source
+from hpcvitals.plugin.checker import Work
+from hpcvitals.plugin.isolated import Suite
+from hpcvitals.results import Reference
+
+NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
+GIB = 1 << 30
+HOUR = timedelta(hours=1)
+
+
+def ago(minutes):
+    return NOW - timedelta(minutes=minutes)
+
+
+def n(name="n1", **fields):
+    usual = {"cpus": 32, "cpus_used": 0, "load": 0.0, "memory": 64 * GIB, "memory_assigned": 0, "gpus": 0}
+    return Node(name=name, **usual | {"gpus_used": 0} | fields)
+
+
+def j(state="running", id="1", **fields):
+    return Job(id=id, state=state, **{"user": "ann", "queues": ("q",)} | fields)
+
+
+def waiting(**fields):
+    return j("pending", **{"wait": "turn", "eligible": ago(90), "cpus": 4, "time_limit": HOUR} | fields)
+
+
+def daemon(**fields):
+    return Service(**{"name": "ctl", "role": "controller", "responding": True} | fields)
+
+
+def four(*states, **fields):
+    return [n(f"n{i}", state=state, **fields) for i, state in enumerate(states)] + [
+        n(f"up{i}") for i in range(4 - len(states))
+    ]
+
+
+def peers(*kernels, **fields):
+    return [n(f"n{i}", kernel=kernel, **fields) for i, kernel in enumerate(kernels)]
+
+
+def expecting(**fields):
+    return {"expectations": {"n1": ExpectedNode(name="n1", **fields)}, "listed": frozenset({"n1"})}
+
+
+def q(**fields):
+    return Queue(**{"name": "q", "open": True, "nodes": ("n1",)} | fields)
+
+
+def make_cluster(things):
+    of = lambda kind: tuple(thing for thing in things if isinstance(thing, kind))  # noqa: E731
+    return Cluster(
+        name="c",
+        scheduler="slurm",
+        now=NOW,
+        nodes=of(Node),
+        jobs=tuple(job for job in of(Job) if job.state != "ended"),
+        history=tuple(job for job in of(Job) if job.state == "ended"),
+        services=of(Service),
+        reservations=of(Reservation),
+        queues=of(Queue) or (q(nodes=tuple(node.name for node in of(Node))),),
+        sources={name: Source(name=name) for name in SOURCES} | {source.name: source for source in of(Source)},
+        **{key: value for extra in of(dict) for key, value in extra.items()},
+    )
+
+
+ON_N1 = {"nodes": ("n1",)}
+LATE = {"time_limit": HOUR, "elapsed": HOUR * 1.5, **ON_N1}
+BUSY = {"cpus_used": 16, "load": 1.0}
+
+# The check, the cluster, and what its one finding says.
+FIRES = [
+    ("service_down", [daemon(responding=False, host="h1")], "does not answer on h1"),
+    ("service_strained", [daemon(mean_cycle=timedelta(seconds=6))], "takes 6.0 s a cycle, over 5 s"),
+    ("service_strained", [daemon(accounting_backlog=101)], "101 messages wait for accounting, over 100"),
+    ("service_strained", [daemon(job_count=8100, job_limit=10000)], "8,100 jobs in a table of 10,000, over 80%"),
+    ("service_strained", [daemon(duty_cycle=0.97)], "duty cycle 0.97, over 0.95"),
+    ("scheduling_paused", [daemon(scheduling=False, paused_because="off")], "is not scheduling: off"),
+    ("queue_closed", [q(open=False, state="DOWN"), waiting(id="7")], "closed (DOWN), with 1 job waiting: 7"),
+    ("queue_degraded", four("down", "drained"), "2 of 4 nodes are out (1 down, 1 drained), over 25%"),
+    ("queue_degraded", four("error", "error"), "2 of 4 nodes are in error"),
+    ("queue_starved", [n(), waiting()], "1 job (1) waited up to 1 h 30 min, over 60 min, and could run on idle n1"),
+    ("queue_starved", [n(features=("ib", "fat")), waiting(features="ib&fat")], "idle n1"),
+    ("queue_starved", [n(), waiting(), Reservation(name="r", start=ago(-120), **ON_N1)], "idle n1"),
+    ("node_down", [n(state="down", reason="Not responding", since=ago(2))], "down for 2 min: Not responding"),
+    ("node_down", [n(state="down", flags=("UNKNOWN",))], "down: no reason given (UNKNOWN)"),
+    ("node_error", [n(state="error", reason="Low RealMemory")], "in error: Low RealMemory"),
+    ("node_drained", [n(state="drained", reason="DIMM", reason_by="bo", since=ago(60))], "for 1 h: DIMM (by bo)"),
+    ("node_drained", [n(state="draining")], "draining: no reason given"),
+    ("node_stuck", [n(transition="completing", transition_since=ago(31))], "completing for 31 min, over 30 min"),
+    ("node_stuck", [n(transition="powering up", transition_since=ago(45))], "powering up for 45 min"),
+    ("node_overcommitted", [n(cpus_used=33)], "33 of 32 CPUs assigned"),
+    ("node_overcommitted", [n(memory_assigned=65 * GIB)], "65 GiB of 64 GiB of memory"),
+    ("node_overcommitted", [n(gpus=2, gpus_used=3)], "3 of 2 GPUs"),
+    ("node_overloaded", [n(load=45.0), j(**ON_N1)], "load 45.0 on 32 CPUs, over 1.4 per CPU, running only jobs of ann"),
+    ("node_unexplained_load", [n(load=9.0, cpus_used=4)], "load of 9.0 with 4 of 32 CPUs allocated"),
+    ("node_underloaded", [n(**BUSY), j(started=ago(16), **ON_N1)], "load 1.0 on 16 allocated cores, under 0.3"),
+    ("node_memory_full", [n(memory_used=60 * GIB)], "60 GiB of 64 GiB in use, over 90%"),
+    ("node_missing", [n("other"), expecting()], "in the inventory and not in the scheduler"),
+    ("node_unlisted", [n(), n("other"), expecting()], "in the scheduler and not in the inventory"),
+    ("node_resources", [n(), expecting(cpus=64)], "has 32 CPUs, not 64"),
+    ("node_resources", [n(gpus=1), expecting(gpus=0)], "has 1 GPUs, not 0"),
+    ("node_resources", [n(), expecting(memory=68 * GIB)], "has 64 GiB of memory, not 68 GiB"),
+    ("node_odd_one_out", peers("6.1", "5.4", "6.1", "6.1", "6.1"), "kernel 5.4 where 4 of 5 alike nodes have 6.1"),
+    (
+        "node_odd_one_out",
+        [*peers(*[None] * 4, daemon_version="25"), n("x", daemon_version="24", memory=64 * GIB + 4096)],
+        "daemon version 24 where 4 of 5",
+    ),
+    ("job_never_starts", [waiting(wait="never", obstacle="bad account")], "can never start: bad account"),
+    ("job_never_starts", [n(), waiting(cpus_per_node=64)], "needs 64 CPUs on a node, and the most is 32"),
+    ("job_never_starts", [n(), waiting(memory_per_node=900 * GIB)], "needs 900 GiB on a node, and the most is 64 GiB"),
+    ("job_never_starts", [n(), waiting(gpus_per_node=2)], "needs 2 GPUs on a node, and the most is 0"),
+    ("job_held", [j("held", held_by="admin", reason="why")], "held by an admin: why"),
+    ("job_held", [j("held", held_by="system", reason="launch failed")], "held by the system: launch failed"),
+    ("job_held", [j("error", reason="no such directory")], "in an error state: no such directory"),
+    ("job_on_dead_node", [n(state="down"), j(**ON_N1)], "shown as running on n1, which is down"),
+    ("job_on_dead_node", [n(state="down"), j("exiting", **ON_N1)], "shown as exiting on n1"),
+    ("job_overrun", [n(), j(**LATE)], "has run 1 h 30 min, 30 min past its limit of 1 h"),
+    ("job_overrun", [n(), j("exiting", ended=ago(40), **ON_N1)], "exiting for 40 min, over 30 min"),
+]
+
+QUIET = {
+    "service_down": {"it answers": [daemon()]},
+    "service_strained": {
+        "at the limits": [daemon(mean_cycle=timedelta(seconds=5), accounting_backlog=100, job_count=8, job_limit=10)]
+    },
+    "scheduling_paused": {"scheduling": [daemon(scheduling=True)]},
+    "queue_closed": {"open": [q()], "reservation or calendar": [q(open=False, on_schedule=True)]},
+    "queue_degraded": {
+        "one node of two": [n(state="down"), n("n2")],
+        "exactly a quarter": [*four("down", "down"), *(n(f"x{i}") for i in range(4))],
+        "powered down": four("off", "off", "off"),
+        "maintenance": four("down", "drained", "maintenance", in_maintenance=True),
+        "rebooting": four("down", "down", transition="rebooting"),
+    },
+    "queue_starved": {
+        "not long": [n(), waiting(eligible=ago(59))],
+        "busy node": [n(cpus_used=1), waiting()],
+        "only just idle": [n(last_busy=ago(1)), waiting()],
+        "reserved node": [n(reserved=True), waiting()],
+        "reservation soon": [n(), waiting(), Reservation(name="r", start=ago(-30), **ON_N1)],
+        "job in a reservation": [n(), waiting(reservation="r")],
+        "planned backfill": [n(), waiting(), waiting(id="2", node_count=9, planned_nodes=("n1",))],
+        "limit": [n(), waiting(wait="limit")],
+        "licence": [n(), waiting(other_needs="matlab")],
+        "too few nodes": [n(), waiting(node_count=2)],
+        "too few CPUs": [n(), waiting(cpus=33)],
+        "too little memory": [n(), waiting(memory=65 * GIB)],
+        "other GPU": [n(gpus=2, gpu_types=("t4",)), waiting(gpus=1, gpu_type="a100")],
+        "other feature": [n(features=("ib",)), waiting(features="ib&fat")],
+        "wants another node": [n(), waiting(required_nodes=("n2",))],
+        "excludes the node": [n(), waiting(excluded_nodes=("n1",))],
+        "closed queue": [n(), q(open=False), waiting()],
+    },
+    "node_down": {
+        "powered down": [n(state="off")],
+        "rebooting": [n(state="down", transition="rebooting")],
+        "maintenance": [n(state="down", in_maintenance=True)],
+    },
+    "node_error": {"up": [n()]},
+    "node_drained": {"maintenance": [n(state="drained", in_maintenance=True)]},
+    "node_stuck": {"briefly": [n(transition="completing", transition_since=ago(29))]},
+    "node_overcommitted": {
+        "exactly full": [n(cpus_used=32, memory_assigned=64 * GIB, gpus=2, gpus_used=2)],
+        "suspended job": [n(memory_assigned=96 * GIB), j("suspended", memory=32 * GIB, **ON_N1)],
+        "oversubscription": [n(cpus_used=64, oversubscription=2)],
+    },
+    "node_overloaded": {"under the ratio": [n(load=44.0)]},
+    "node_unexplained_load": {
+        "four over": [n(load=8.0, cpus_used=4)],
+        "a tenth of a large node": [n(load=12.0, cpus=128)],
+        "overloaded instead": [n(load=50.0)],
+        "a job just ended": [n(load=9.0), j("ended", ended=ago(3), **ON_N1)],
+        "its last job just left": [n(load=9.0, last_busy=ago(3))],
+    },
+    "node_underloaded": {
+        "idle": [n()],
+        "GPU job": [n(gpus=2, gpus_used=1, **BUSY)],
+        "SMT": [n(cpus_used=16, load=3.0, threads_per_core=2)],
+        "full memory": [n(memory_assigned=63 * GIB, **BUSY)],
+        "a job just started": [n(**BUSY), j(started=ago(14), **ON_N1)],
+    },
+    "node_memory_full": {"under": [n(memory_used=57 * GIB)]},
+    "node_missing": {"present": [n(), expecting()]},
+    "node_unlisted": {"listed": [n(), expecting()]},
+    "node_resources": {"a little short": [n(), expecting(cpus=32, gpus=0, memory=67 * GIB)]},
+    "node_odd_one_out": {
+        "no majority": peers("6.1", "5.4", "5.4", "6.1", "6.1"),
+        "too few": peers("6.1", "5.4", "6.1", "6.1"),
+        "other hardware": [*peers(*["6.1"] * 5), n("big", kernel="5.4", memory=512 * GIB)],
+        "expected": [*peers("6.1", "6.8", "6.1", "6.1", "6.1"), expecting(kernel="6.8")],
+    },
+    "job_never_starts": {
+        "ordinary wait": [n(), waiting(cpus_per_node=32)],
+        "maintenance": [n(state="maintenance"), waiting(wait="reservation")],
+        "only some nodes are known": [n(), q(nodes=("n1", "big")), waiting(cpus_per_node=64)],
+    },
+    "job_held": {"by its owner": [j("held", held_by="owner")], "dependency": [waiting(wait="dependency")]},
+    "job_on_dead_node": {"draining": [n(state="draining"), j(**ON_N1)]},
+    "job_overrun": {
+        "no limit": [j(elapsed=HOUR * 999)],
+        "within the grace": [j(time_limit=HOUR, elapsed=timedelta(minutes=70))],
+        "suspended": [j("suspended", **LATE)],
+        "overtime is allowed": [q(overtime=HOUR), j(**LATE)],
+        "dead node": [n(state="down"), j(**LATE)],
+        "exiting briefly": [j("exiting", ended=ago(29))],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def suite():
+    return Suite()
+
+
+def judge(suite, things, check=None):
+    return suite.run(Work([Target(make_cluster(things), Plan())], chosen=check and {check}))[0]
+
+
+@pytest.mark.parametrize(("check", "things", "message"), FIRES, ids=[f"{c}-{i}" for i, (c, _, _) in enumerate(FIRES)])
+def test_fires(suite, check, things, message):
+    [finding] = judge(suite, things, check).findings
+    assert finding.status == suite.checks[check].settings["severity"].default
+    assert message in finding.message
+
+
+@pytest.mark.parametrize(("check", "case"), [(check, case) for check, cases in QUIET.items() for case in cases])
+def test_stays_quiet(suite, check, case):
+    results = judge(suite, QUIET[check][case], check)
+    assert results.findings == []
+    assert results.checks[0].passed
+
+
+def test_every_check_has_both_kinds_of_case(suite):
+    assert {check for check, _, _ in FIRES} == set(QUIET) == set(suite.checks)
+
+
+def test_severities(suite):
+    by_level = lambda level: {c.id for c in suite.checks.values() if c.settings["severity"].default == level}  # noqa: E731
+    critical = {"service_down", "scheduling_paused", "queue_degraded", "node_overcommitted", "node_resources"}
+    assert by_level("critical") == critical
+    assert by_level("notice") == {"node_underloaded", "node_odd_one_out", "job_never_starts", "job_on_dead_node"}
+
+
+def test_a_down_node_gets_one_finding_and_its_jobs_follow_from_it(suite):
+    broken = {"cpus_used": 99, "load": 500.0, "memory_used": 64 * GIB, "kernel": "old"}
+    stuck = {"transition": "completing", "transition_since": ago(99)}
+    others = [n(f"x{i}", kernel="new") for i in range(7)]
+    inventory = expecting(cpus=2) | {"listed": frozenset(node.name for node in others)}
+    findings = judge(suite, [n(state="down", **broken, **stuck), *others, j(**LATE), inventory]).findings
+    assert [(f.check, f.caused_by) for f in findings] == [
+        ("node_down", None),
+        ("job_on_dead_node", Reference("node_down", "n1")),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("check", "things", "cause"),
+    [
+        ("queue_degraded", four("down", "down", reason="rack"), Reference("node_down", "n0")),
+        ("queue_degraded", four("down", "drained"), None),
+        (
+            "job_overrun",
+            [n(transition="completing"), j("exiting", ended=ago(40), **ON_N1)],
+            Reference("node_stuck", "n1"),
+        ),
+        (
+            "service_strained",
+            [daemon(accounting_backlog=500), daemon(name="db", role="accounting", responding=False)],
+            Reference("service_down", "db"),
+        ),
+    ],
+)
+def test_causes(suite, check, things, cause):
+    [finding] = judge(suite, things, check).findings
+    assert finding.caused_by == cause
+
+
+@pytest.mark.parametrize("check", ["node_overloaded", "node_unexplained_load", "node_underloaded", "node_memory_full"])
+def test_a_figure_that_was_not_reported_is_no_pass(suite, check):
+    results = judge(suite, [Node(name="n1")], check)
+    assert (results.checks[0].skipped, results.checks[0].passed, results.status) == (1, 0, "unknown")
+    assert any(check in gap.checks for gap in results.not_covered)
