@@ -14,7 +14,8 @@ LEAST_CONTRAST = """() => {
   const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((v) => v / 255)
     .map((v) => (v <= 0.03928 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4))
     .reduce((sum, v, i) => sum + v * [0.2126, 0.7152, 0.0722][i], 0.05);
-  const behind = (e) => { const c = getComputedStyle(e).backgroundColor; return c.endsWith(", 0)") ? behind(e.parentElement) : c; };
+  const own = (e) => getComputedStyle(e).backgroundColor;
+  const behind = (e) => (own(e) === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : own(e));
   const hasText = (e) => e.checkVisibility() && [...e.childNodes].some((n) => n.nodeType === 3 && n.data.trim());
   return Math.min(...[...document.querySelectorAll("body *")].filter(hasText).map((e) => {
     const [a, b] = [light(getComputedStyle(e).color), light(behind(e))];

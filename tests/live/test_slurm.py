@@ -19,6 +19,8 @@ OVER_SSH = (
     "head hpcvitals_scheduler=slurm ansible_port=2222 ansible_ssh_private_key_file=/srv/etc/ssh/client_key "
     "ansible_ssh_common_args='-F /dev/null -o UserKnownHostsFile=/srv/etc/ssh/known_hosts'"
 )
+# A node is "unknown" after a restart, and "idle*" after a resume, until the controller has pinged it.
+SETTLED = r"sinfo && ! sinfo -hN -o %T | grep -E '^(unknown|idle\*)'"
 # All the lab's nodes report the one machine's load.
 NO_LOAD_VARIABLES = "[all:vars]\n" + "".join(f"hpcvitals_{check}_enabled=false\n" for check in LOAD_CHECKS)
 
@@ -47,11 +49,11 @@ class Lab:
             yield
         finally:
             self.shell(mend)
-            self.wait_for("squeue >/dev/null && sacct >/dev/null")
+            self.wait_for(f"{SETTLED} && sacct")
 
     def configured(self, *lines):
         """With these lines in slurm.conf, where the last value of a key wins."""
-        restart = "lab stop slurmctld; lab start slurmctld; until squeue; do sleep 0.3; done"
+        restart = f"lab stop slurmctld; lab start slurmctld; until {SETTLED}; do ((SECONDS < 90)); sleep 0.3; done"
         add = f"cp $SLURM_CONF saved.conf; printf '%s\\n' {shlex.join(lines)} >>$SLURM_CONF"
         return self.broken(f"{add}; {restart}", f"cat saved.conf >$SLURM_CONF; {restart}")
 
@@ -132,6 +134,7 @@ def test_the_commands_that_reports_suggest_do_what_they_say(healthy):
             for member in (*group.consequences, group):
                 for _, command in remedies(member, results):
                     healthy.shell(command)
+        healthy.wait_for(SETTLED)
         assert healthy.hpcvitals("run").verdicts == set()
 
 
