@@ -151,8 +151,13 @@ def test_a_file_that_is_cut_off_is_refused(write, name):
         lambda data: data.decode().encode("utf-16"),
         lambda data: b"Welcome to head\n[root@head ~]# scontrol show\n" + data + b"[root@head ~]# ",
         lambda data: data.rstrip(),
+        lambda data: data.replace(b"\n", b"\r"),
+        lambda data: data.replace(b"\n", b"  \n"),
+        lambda data: data.replace(b" ", "\u00a0".encode()),
+        lambda data: data.replace(b"DOWN", b"\x1b[01;31m\x1b[KDOWN\x1b[m\x1b[K"),
+        lambda data: b"```\n" + data.rstrip() + b"\n```\n",
     ],
-    ids=["crlf", "bom", "utf-16", "prompt", "no final newline"],
+    ids=["crlf", "bom", "utf-16", "prompt", "no final newline", "cr", "blanks", "nbsp", "colour", "fence"],
 )
 @pytest.mark.parametrize("name", ["node.txt", "node-o.txt", "node.json", "sshare.txt", "partition.txt"])
 def test_files_as_people_save_them(write, name, change):

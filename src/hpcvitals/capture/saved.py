@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import re
 import zipfile
 import zlib
 from dataclasses import dataclass, field
@@ -14,11 +13,11 @@ from hpcvitals.capture.recording import Output, Recording
 from hpcvitals.capture.snapshot import MANIFEST, read_snapshot
 from hpcvitals.errors import InputError
 from hpcvitals.files import read_file
+from hpcvitals.text.pasted import as_printed
 from hpcvitals.text.reading import as_utf8
 
 MAX_UNPACKED = 4 << 30
 
-_LAST_PROMPT = re.compile(rb"[\n}](?:\(\S+\) )?(?:\[?[\w.-]+@[\w.-]+[^\n=|]*[$#>%]|[\w.-]*[$#])\s*\Z")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, NotImplementedError)
 
 
@@ -72,7 +71,7 @@ class Opened:
     def _add_text(self, label: str, data: bytes, required: bool) -> None:
         if data.startswith(b"\x1f\x8b"):
             data = self._unpack(gzip.GzipFile(fileobj=io.BytesIO(data)), label)
-        self.files.append(Output(label=label, stdout=_without_prompt(as_utf8(data)), required=required))
+        self.files.append(Output(label=label, stdout=as_printed(as_utf8(data)), required=required))
 
     def _unpack(self, stream: IO[bytes] | gzip.GzipFile, label: str) -> bytes:
         unpacked = io.BytesIO()
@@ -81,12 +80,6 @@ class Opened:
             if self._room < 0:
                 raise InputError(f"{label} unpacks to more than {MAX_UNPACKED >> 30} GiB")
         return unpacked.getvalue()
-
-
-def _without_prompt(data: bytes) -> bytes:
-    """Output that was copied from a terminal ends in the next prompt."""
-    prompt = _LAST_PROMPT.search(data, max(0, len(data) - 500))
-    return data[: prompt.start() + 1] if prompt else data
 
 
 def _unzipped_member(folder: Path, name: str) -> bytes:

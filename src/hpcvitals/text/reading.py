@@ -21,7 +21,7 @@ def as_utf8(data: bytes) -> bytes:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    return data.replace(b"\r\n" if b"\n" in data else b"\r", b"\n") if b"\r" in data else data
 
 
 def parse_size(text: str, bare_unit: int | None = None) -> int:

@@ -42,7 +42,7 @@ def _parts(record: str) -> tuple[str, str | None, str, str | None]:
     end = boundary.start() if boundary else len(record)
     ids, has_name, name = record[:end].partition(" JobName=")
     user = re.sub(r"\(\d+\)$", "", owners[-1][1]) if owners else None
-    return ids, name if has_name else None, record[end:], user
+    return ids, name.rstrip(" \t") if has_name else None, record[end:], user
 
 
 def _time_suspended(fields: dict[str, str], clock: Clock) -> timedelta | None:

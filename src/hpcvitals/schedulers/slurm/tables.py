@@ -103,7 +103,7 @@ def rows(text: str, header: Header, reading: Reading) -> Iterator[tuple[int, Row
     if header.delimiter.startswith("~") and header.columns[-1] == "":
         yield from _unforgeable_rows(body, header, reading)
         return
-    lines, cutter = body.rstrip("\n").split("\n"), _Cutter(header)
+    lines, cutter = [line.rstrip(" ") for line in body.rstrip("\n").split("\n")], _Cutter(header)
     ends_in_free_text = header.columns[-1] in _FREE_TEXT
     last: tuple[int, list[str]] | None = None
     position, blanks = 0, 0
