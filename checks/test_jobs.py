@@ -26,8 +26,8 @@ def largest(cluster: Cluster, queues: tuple[str, ...]) -> tuple[int | None, ...]
 def test_job_never_starts(job: Job, cluster: Cluster) -> None:
     """The job can never run as it was submitted. Its owner should change it or cancel it.
 
-    Fires for a failed dependency, a request beyond a queue's or account's limits, a bad account, and a
-    request for more than any node has. Quiet for ordinary waits, a closed queue and a maintenance.
+    Fires for a failed dependency, a request beyond what a queue or account allows one job, a bad
+    account, and a request for more than any node has. Quiet for ordinary waits, a closed queue and a maintenance.
     """
     if job.state != "pending":
         return

@@ -12,14 +12,23 @@ from hpcvitals.verdicts import fail
 VERSIONS = {"kernel": "kernel", "daemon_version": "daemon version"}
 
 
+@cache
+def in_queues(cluster: Cluster) -> set[str]:
+    """A queue can name a node that the node list hides, such as a cloud node that is off."""
+    return {name for queue in cluster.queues for name in queue.nodes}
+
+
 def test_node_missing(expected_node: ExpectedNode, cluster: Cluster) -> None:
     """The inventory lists a node that the scheduler does not know. Add it to the scheduler's
     configuration, or take it out of the inventory.
 
     Short and full host names match.
     """
-    if cluster.node(expected_node.name) is None and not cluster.source("nodes").unreadable:
-        fail("in the inventory and not in the scheduler")
+    if cluster.node(expected_node.name):
+        return
+    if expected_node.name in in_queues(cluster) or cluster.source("nodes").unreadable:
+        pytest.skip("the node list is not whole")
+    fail("in the inventory and not in the scheduler")
 
 
 @pytest.mark.needs("inventory")

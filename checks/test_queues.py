@@ -7,12 +7,14 @@ from functools import cache
 import pytest
 
 from hpcvitals.model import Cluster, Job, Node, Queue
-from hpcvitals.model.fit import can_start, request_of
+from hpcvitals.model.fit import can_start, one_of_each_build, request_of, suits
 from hpcvitals.text import count, duration, fold, listing
 from hpcvitals.verdicts import fail
 
 # The states that lose a queue a node, and the check that reports each.
 OUT = {"down": "node_down", "error": "node_error", "draining": "node_drained", "drained": "node_drained"}
+# Placing a request means a walk over the idle nodes, so only the smallest and shortest are tried.
+MOST_REQUESTS = 200
 
 
 @pytest.mark.remedy(open_queue="If it should be open")
@@ -49,8 +51,6 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
     def too_many(lost: int) -> bool:
         return lost >= max(min_nodes, 1) and 100 * lost > percent * total
 
-    if queue.nodes and not nodes:
-        pytest.skip("none of the queue's nodes is in the node list")
     out = [n for n in nodes if n.state in OUT and not n.in_maintenance and n.transition != "rebooting"]
     if too_many(len(out)):
         states = Counter(node.state for node in out)
@@ -63,6 +63,8 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
             cause=f"over {percent:g}% of the nodes are out",
             caused_by=(OUT[state], first.name) if too_many(alike) else None,
         )
+    if too_many(len(out) + total - len(nodes)):
+        pytest.skip("too many of the queue's nodes are not in the node list")
 
 
 @cache
@@ -108,7 +110,10 @@ def test_queue_starved(queue: Queue, cluster: Cluster, minutes: float = 60, idle
         if plain and job.eligible and (cluster.now - job.eligible).total_seconds() > 60 * minutes:
             alike[request_of(job), job.time_limit].append(job)
             waits[job.id] = cluster.now - job.eligible
-    fits = [(jobs, nodes) for jobs in alike.values() if (nodes := free_for(jobs[0], idle, cluster))]
+    builds = one_of_each_build(idle)
+    hopeful = [jobs for jobs in alike.values() if any(suits(jobs[0], node) for node in builds)]
+    hopeful.sort(key=lambda jobs: (jobs[0].node_count or 1, jobs[0].time_limit or timedelta.max))
+    fits = [(jobs, nodes) for jobs in hopeful[:MOST_REQUESTS] if (nodes := free_for(jobs[0], idle, cluster))]
     if fits:
         starved = sorted((job.id for jobs, _ in fits for job in jobs), key=waits.__getitem__, reverse=True)
         unused = fold({node.name for _, nodes in fits for node in nodes}, most=100)

@@ -23,8 +23,10 @@ def asked(tmp_path):
 
 
 def alive(pid_file):
-    stat = subprocess.run(["ps", "-o", "stat=", "-p", pid_file.read_text().strip()], capture_output=True, text=True)
-    return stat.stdout.strip()[:1] not in ("", "Z")
+    try:
+        return ") Z " not in Path("/proc", pid_file.read_text().strip(), "stat").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def eventually(condition):
@@ -195,3 +197,8 @@ def test_a_damaged_snapshot_is_refused(cli, tmp_path, change, words):
 def test_a_snapshot_cannot_choose_where_mail_goes(cli, tmp_path):
     plant = lambda manifest, _: manifest["clusters"][0]["plan"]["head"].update(mail_to="eve")  # noqa: E731
     assert "nobody to mail" in cli("run", "--snapshot", rewritten(tmp_path / "x.zip", plant), "--mail").text
+
+
+def test_a_denial_that_private_data_does_not_explain_is_a_failure(cli, stand_ins):
+    denied = {"INSTEAD_OF_NODES": "echo 'slurm_load_node error: Access/permission denied' >&2; exit 1"}
+    assert cli(*LIVE, "-k", "node_down", env=stand_ins | denied).verdicts == {("node_down", "nodes", "unknown")}

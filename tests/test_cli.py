@@ -65,6 +65,7 @@ def test_a_bad_file_is_one_sentence(cli, write, content, words):
         (["-k", "n06"], ["matches no check"]),
         (["-k", "a and"], ["not a valid expression"]),
         (["--limit", "x[1-4]"], ["matches no node"]),
+        (["--limit", "n01,n6"], ["n6 in --limit", "n06"]),
         (["--limit", "n[1-"], ["not a valid node range"]),
         (["--limit", "n[1-999999999]"], ["more than"]),
         (["--subject", "n0"], ["--subject n0"]),
@@ -171,3 +172,19 @@ def test_the_check_reference_is_current(cli):
 )
 def test_report_refuses_other_files(cli, write, content, word):
     assert cli("report", write("r.json", content)).refused(word)
+
+
+def test_a_closed_pipe_does_not_change_the_verdict(tmp_path):
+    with subprocess.Popen([*HPCVITALS, "run", "--snapshot", DEMO], cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 2
+
+
+def test_a_run_that_stops_does_not_leave_green_metrics(cli, tmp_path):
+    assert cli("run", "--snapshot", SLURM / "healthy", *NO_LOAD).code == 0
+    assert cli("run", "--snapshot", "nowhere").code == 3
+    assert (tmp_path / "hpcvitals-out/metrics.prom").read_text().endswith("hpcvitals_status 3\n")
+
+
+def test_passing_only_the_nodes_that_are_down_is_not_judging(cli):
+    assert cli("run", "--snapshot", DEMO, "-k", "node_memory_full").code == 3

@@ -73,13 +73,14 @@ all:
     rack:
       hosts: n01
 other:
+  description: not a key of Ansible's
   children:
     compute:
   vars: {depth: other, order: other}
 """
 VARIABLE_FILES = {
     "group_vars/all.yml": "x: all-file\ndepth: all-file\n",
-    "group_vars/site/10-first.yml": "part: first\nkept: 1\n",
+    "group_vars/site/10-first.yml": "part: first\t\nkept:\t1\n",
     "group_vars/site/20-deeper/more.json": '{"part": "second"}',
     "group_vars/site/ignored.txt": "part: ignored\n",
     "group_vars/rack": "x: rack-file\nbare: 1\n",

@@ -121,6 +121,11 @@ def test_mail_that_fails_leaves_the_reports(server, mail, tmp_path, certificate_
     assert "n06" in (tmp_path / "hpcvitals-out/report.html").read_text()
 
 
+def test_words_are_not_addresses(server, mail):
+    server.start()
+    assert (mail("-k", "node_down", mail_to="the admin team").code, server.received) == (3, [])
+
+
 def test_one_refused_address_is_reported_and_critical_outranks_it(server, mail):
     server.start()
     done = mail(mail_to="a@example.org gone@example.org")

@@ -141,6 +141,7 @@ def test_a_sites_file_may_share_a_name_with_ours_and_bring_fixtures_and_helpers(
         ("def test_node_down(node): pass", ["both define", "node_down"]),
         ("import pytest\n@pytest.mark.severity('high')\ndef test_x(node): pass", ["high", "critical"]),
         ("import pytest\n@pytest.mark.needs('acounting')\ndef test_x(node): pass", ["acounting", "accounting"]),
+        ("import pytest\n@pytest.mark.severty('critical')\ndef test_x(node): pass", ["severty", "severity"]),
         ("x = 1", ["holds no .py file"]),
     ],
 )

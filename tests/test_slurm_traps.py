@@ -1,13 +1,15 @@
 """Small inputs, each with one trap."""
 
 import json
+import re
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
 from hpcvitals.errors import InputError
 from hpcvitals.schedulers.slurm import job_states, values
-from tests.support import SLURM, read_cluster, recorded
+from tests.support import NO_LOAD, SLURM, read_cluster, recorded
 
 
 @pytest.fixture
@@ -57,6 +59,10 @@ def test_node_states(read, text, state, transition):
         ("PENDING", "QOSMaxCpuPerUserLimit", ("pending", "limit", None)),
         ("PENDING", "AssocMaxJobsLimit", ("pending", "limit", None)),
         ("PENDING", "InvalidAccount", ("pending", "never", None)),
+        ("PENDING", "Job's_account_not_permitted_to_use_this_partition_(a_allows_b)", ("pending", "never", None)),
+        ("PENDING", "BeginTime,JobHeldAdmin", ("held", None, "admin")),
+        ("PENDING", "ReqNodeNotAvail, UnavailableNodes:n[1,3],JobHeldAdmin", ("held", None, "admin")),
+        ("PENDING", "Priority,JobHeldUser", ("pending", "turn", None)),
         ("PENDING", "Dependency", ("pending", "dependency", None)),
         ("PENDING", "SomeNewReason", ("pending", "other", None)),
         ("PENDING", "launch_failed_requeued_held", ("held", None, "system")),
@@ -218,3 +224,72 @@ def test_a_guessed_zone_does_not_age_running_jobs(read):
     assert all(
         job.elapsed < timedelta(minutes=2) for job in read(ahead, recorded("22.05/job.json")).jobs if job.elapsed
     )
+
+
+@pytest.mark.parametrize("name", ["node.txt", "node-o.txt", "job.txt", "job-o.txt", "partition.txt", "reservation.txt"])
+def test_a_cut_inside_a_line_passes_only_at_the_end_of_a_record(read, name):
+    data = recorded(f"22.05/{name}")
+    for length in range(20, min(len(data), 2600), 3):
+        if b"\n" in data[length - 4 : length + 1]:
+            continue
+        with suppress(InputError):
+            read(data[:length])
+            assert re.search(rb"(billing=\d+\S*|\.out|Power=|Temp=n/s|UNLIMITED)\s*$", data[:length]), length
+
+
+@pytest.mark.parametrize("text", ["Slurmctld(primary) at a is UP\nSlurmctld(backup) at b is ", "JobID|State|JobNa"])
+def test_other_cuts(read, text):
+    with pytest.raises(InputError, match="is cut off"):
+        read(text)
+
+
+FIELDS = (
+    "x UserId=root(0) GroupId=root(0) JobState=COMPLETED Requeue=1 Restarts=0 BatchFlag=0 RunTime=0:01 TimeLimit=1:00"
+)
+
+
+def test_a_name_that_imitates_every_field_is_read_past_or_reported(read):
+    plain, one_line = (
+        read(recorded(f"22.05/{f}.txt").decode().replace("admin-held", FIELDS)) for f in ("job", "job-o")
+    )
+    assert [job.state for job in plain.jobs if job.id == "25"] == ["held"]
+    assert "imitates" in one_line.source("jobs").unreadable[0]
+    assert "25" not in {job.id for job in one_line.history}
+
+
+def test_a_name_cannot_pass_the_job_list_off_as_accounting(read):
+    for name in ("allocation_nodes", "openapi/dbv0.0.38", '\\"allocation_nodes\\":'):
+        assert len(read(recorded("22.05/job.json").decode().replace('"crowded"', f'"{name}"')).jobs) == 22
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        ("JobID|State|ExitCode\n7|FAILED|1:0\n8|FAILED|zz\n", "line 3"),
+        ('{"errors": [{"error": "Socket timed out"}], "nodes": [{"name": "x", "state": "idle"}]}', "may be incomplete"),
+        ("NodeName=gpu1 State=DOWN\n", "two states for gpu1"),
+        ('{\n "meta": {\n  "plugin": {', "is cut off"),
+        ("scontrol: fatal: Could not establish a configuration source\n", "holds an error message"),
+    ],
+)
+def test_doubtful_data_beside_a_healthy_node_list_is_no_pass(cli, write, other, words):
+    write("saved/a", recorded("healthy/node.txt"))
+    write("saved/b", other)
+    done = cli("run", "--snapshot", "saved", *NO_LOAD)
+    assert (done.code, words in done.out) == (3, True)
+
+
+def test_nodes_that_only_a_partition_names(read):
+    some = read("NodeName=n01 State=IDLE\n", recorded("22.05/partition.txt")).source("nodes")
+    assert (some.status, some.detail) == ("ok", "partitions also name gpu[1-2],n[02-08]")
+    assert read("No nodes in the system\n", recorded("22.05/partition.txt")).source("nodes").status == "failed"
+
+
+def test_a_state_that_is_new_to_us_is_kept_and_mentioned(read):
+    found = read("NodeName=a State=HIBERNATING\n")
+    assert (found.nodes[0].flags, "new to hpcvitals" in found.source("nodes").gap) == (("HIBERNATING",), True)
+
+
+def test_the_last_stamp_dates_a_reason(read):
+    [found] = read("NodeName=a State=DOWN Reason=was [al@1600000000] [bo@1700000000] Comment=x [cy@1]\n").nodes
+    assert (found.reason, found.reason_by, found.since.timestamp()) == ("was [al@1600000000]", "bo", 1700000000)

@@ -44,6 +44,7 @@ class CheckResult(Struct, kw_only=True):
     failed: int = 0
     skipped: int = 0
     unknown: int = 0
+    judged: bool = True  # It reached a verdict on something that had the data.
     subject: str = "node"
     meaning: str = ""
     advice: str = ""

@@ -171,6 +171,16 @@ def test_hostile_job_names_forge_nothing(healthy):
         assert sum(job["user"] == "dave" for job in history) == 5
 
 
+def test_one_held_task_of_an_array_and_an_account_that_the_partition_refuses(healthy):
+    plant = """scontrol hold $(lab as bob sbatch --parsable -J array -a 1-9 -b now+1hour --wrap true)_3
+        scontrol update PartitionName=gpu AllowAccounts=physics
+        lab as carol sbatch -J outsider -p gpu --wrap true"""
+    with healthy.broken(plant, "scancel -u bob; scancel -u carol; scontrol update PartitionName=gpu AllowAccounts=ALL"):
+        healthy.wait_for("squeue -h -n outsider -o %r | grep -i account")
+        expected = {("job_held", "array", "warning"), ("job_never_starts", "outsider", "notice")}
+        assert healthy.hpcvitals("run").verdicts == expected
+
+
 def test_a_node_in_error_and_one_stuck_in_its_epilog(healthy):
     healthy.shell(
         "printf '#!/bin/sh\\nwhile [ -e /srv/hang ]; do sleep 0.2; done\\n' >/srv/epilog; chmod +x /srv/epilog"
@@ -251,4 +261,4 @@ def test_a_controller_that_does_not_answer(healthy, by, mend, head, seconds):
 def test_a_head_that_cannot_be_reached_is_unknown(healthy, head, words):
     done = healthy.hpcvitals("run", head=head)
     assert (done.code, {status for _, _, status in done.verdicts}) == (3, {"unknown"})
-    assert words in done.out
+    assert done.out.count(words) == 1

@@ -20,6 +20,11 @@ def _restart_with_asserts(arguments: Sequence[str]) -> None:
     os.execve(sys.executable, [sys.executable, "-P", "-m", "hpcvitals", *arguments], environment)
 
 
+def discard_output() -> None:
+    """After a broken pipe, so that Python's last flush does not fail too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _complain(arguments: Sequence[str], message: str) -> None:
     from hpcvitals.text import printable
 
@@ -48,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             code = COULD_NOT_TELL
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output()
         return COULD_NOT_TELL
     except OSError as error:
         _complain(arguments, f"{error.filename or 'output'}: {error.strerror}")

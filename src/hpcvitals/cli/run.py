@@ -18,6 +18,7 @@ from hpcvitals.plugin.checker import Work
 from hpcvitals.plugin.isolated import Suite
 from hpcvitals.plugin.selection import Selection, choose_checks
 from hpcvitals.plugin.settings import parse_overrides, validate
+from hpcvitals.reports.output import withdraw_metrics
 from hpcvitals.results import Results
 
 
@@ -54,16 +55,20 @@ def _judge(options: Namespace, origin: Origin, say: Say) -> tuple[Results, dict[
 
 
 def run(options: Namespace) -> int:
-    origin = Origin.from_options(options)
-    with progress() as say:
-        results, session = _judge(options, origin, say)
-        document = msgspec.json.encode(session | {"hpcvitals": results}, enc_hook=str)
-        write_atomically(options.out / "results.json", document)
+    try:
+        origin = Origin.from_options(options)
+        with progress() as say:
+            results, session = _judge(options, origin, say)
+            document = msgspec.json.encode(session | {"hpcvitals": results}, enc_hook=str)
+            write_atomically(options.out / "results.json", document)
+    except Exception:
+        withdraw_metrics(options.out)
+        raise
     return deliver(results, options, origin.site)
 
 
 def demo(options: Namespace) -> int:
     arguments = ["run", f"--snapshot={bundled('examples/demo.zip')}", f"--out={options.out}"]
     run(build_parser().parse_args(arguments + ["--all"] * options.all))
-    print("That was a recording of a real Slurm cluster with planted faults. For yours: hpcvitals run")
+    print("That was a recording of a real Slurm with planted faults. Next: hpcvitals run")
     return 0

@@ -2,12 +2,13 @@
 
 import csv
 import json
+import shutil
 import sys
 from argparse import Namespace
 from datetime import datetime, timedelta
 from typing import Any
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from hpcvitals.cli.checks import validate_inventory
 from hpcvitals.cli.progress import capture, progress
@@ -54,10 +55,18 @@ def _print_table(rows: list[Row], keys: list[str]) -> None:
     """By hand, since rich takes minutes to lay out 100,000 rows."""
     lines = [[key.upper() for key in keys], *([_for_people(key, row[key]) for key in keys] for row in rows)]
     widths = [min(40, max(cell_len(line[column]) for line in lines)) for column in range(len(keys))]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    while room and sum(widths) + 2 * len(keys) - 2 > room and max(widths) > 8:
+        widths[widths.index(max(widths))] -= 1
     for line in lines:
-        print(
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
-        )
+        cells = zip(line, widths, strict=True)
+        print("  ".join(_fitted(cell, width, cut=room is not None) for cell, width in cells).rstrip())
+
+
+def _fitted(cell: str, width: int, cut: bool) -> str:
+    if cell_len(cell) <= width:
+        return set_cell_size(cell, width)
+    return set_cell_size(cell, width - 1) + "+" if cut else cell
 
 
 def _print(rows: list[Row], table: Table, form: str, several: bool) -> None:

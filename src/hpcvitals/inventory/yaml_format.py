@@ -1,12 +1,13 @@
 """Ansible's YAML inventory, its variable files, and the JSON that `ansible-inventory --list` prints."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
 import yaml
 
-from hpcvitals.errors import InputError, suggest
+from hpcvitals.errors import InputError
 from hpcvitals.inventory.tree import Decimal, Tree, Variables, Vaulted
 
 _GROUP_KEYS = ("hosts", "children", "vars")
@@ -42,7 +43,8 @@ def load_document(text: str, label: str) -> Any:
     try:
         with suppress(ValueError):
             return json.loads(text, object_hook=_json_object, parse_float=lambda t: Decimal(float(t), t))
-        return yaml.load(text, _Loader)
+        # Ansible reads with libyaml, which allows a tab between tokens where PyYAML does not.
+        return yaml.load(re.sub(r"(?<=[:,-])\t+|\t+(?=#|$)", " ", text, flags=re.MULTILINE), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{label}{line} is not valid YAML or JSON: {error.problem}") from error
@@ -76,7 +78,7 @@ def _read_group(name: str, body: Any, tree: Tree, label: str) -> None:
     group = tree.group(name)
     for key, value in as_mapping(body, f"{label}: the group {name}").items():
         if key not in _GROUP_KEYS:
-            raise ValueError(f"the group {name} has the key {key}; {suggest(key, _GROUP_KEYS)}")
+            continue  # As Ansible does.
         entries = as_mapping({value: None} if isinstance(value, str) else value, f"{label}: {key} of {name}")
         for entry, content in entries.items():
             if key == "vars":

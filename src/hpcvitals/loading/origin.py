@@ -16,6 +16,7 @@ from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Head, Plan, Site, read_site
 from hpcvitals.model import SOURCES
 from hpcvitals.schedulers import SCHEDULERS, scheduler_named
+from hpcvitals.text import listing
 from hpcvitals.text.zones import parse_zone
 
 
@@ -87,9 +88,20 @@ def _parse_time(text: str) -> datetime:
     raise InputError(f"--at {text} is not an ISO time such as 2026-03-01T09:30:00Z")
 
 
+def _damage(data: bytes) -> str | None:
+    """What is wrong with a file that no scheduler recognises, if it was meant to be output."""
+    if data.lstrip()[:1] == b"{" and data.count(b"{") > data.count(b"}"):
+        return "is cut off"
+    if error := re.match(rb"\s*(?:[\w/-]+: )+(?:error|fatal|command not found|Permission denied)\b.*", data[:300]):
+        return f"holds an error message: {error[0].strip().decode(errors='replace')}"
+    return None
+
+
 def _refusal(file: Output) -> str:
     if not file.stdout.strip():
         return f"{file.label} is empty"
+    if damage := _damage(file.stdout):
+        return f"{file.label} {damage}"
     if command := next(filter(None, (s.better_command(file.stdout) for s in SCHEDULERS.values())), None):
         return f"{file.label} has cut or unnamed columns; save the output of `{command}` instead"
     return f"{file.label} is not scheduler output that hpcvitals recognises"
@@ -112,13 +124,15 @@ def _saved_files(opened: Opened) -> list[Recording]:
     explained = {re.sub(r"\.(std)?err$", "", file.label) for files in outputs.values() for file in files}
     empty = [f.label for f in others if not f.stdout.strip() and not f.label.endswith("err")]
     empty = [label for label in empty if label not in explained]
+    damaged = [f"{listing(empty, 3)} {'is' if len(empty) == 1 else 'are'} empty"] if empty else []
+    damaged += [f"{file.label} {damage}" for file in others if (damage := _damage(file.stdout))]
     return [
         Recording(
             scheduler=name,
             outputs=files,
             file_time=opened.file_time,
             ignored_files=tuple(file.label for file in others if file.stdout.strip()),
-            empty_files=tuple(empty),
+            damaged_files=tuple(damaged),
         )
         for name, files in outputs.items()
     ]

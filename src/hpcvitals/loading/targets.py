@@ -22,7 +22,6 @@ class Target:
     cluster: Cluster
     plan: Plan  # With hosts under the scheduler's names for them.
     ignored_files: tuple[str, ...] = ()
-    empty_files: tuple[str, ...] = ()
     site_checks: tuple[str, ...] = ()
 
 
@@ -67,7 +66,7 @@ def _target(recording: Recording, origin: Origin) -> Target:
         sources={"inventory": inventory, **cluster.sources},
     )
     plan = Plan(head=plan.head, hosts=hosts, listed=listed, overrides=plan.overrides)
-    return Target(cluster, plan, recording.ignored_files, recording.empty_files, recording.site_checks)
+    return Target(cluster, plan, recording.ignored_files, recording.site_checks)
 
 
 def load(recordings: list[Recording], origin: Origin) -> list[Target]:

@@ -20,7 +20,7 @@ def _has_features(node: Node, wanted: str) -> bool:
     return all(feature in node.features for feature in re.split("[&,]", wanted))
 
 
-def _suits(job: Job, node: Node) -> bool:
+def suits(job: Job, node: Node) -> bool:
     return (
         (job.cpus_per_node or 0) <= (node.cpus or 0)
         and (job.memory_per_node or 0) <= (node.memory or 0)
@@ -30,10 +30,14 @@ def _suits(job: Job, node: Node) -> bool:
     )
 
 
+def one_of_each_build(nodes: Sequence[Node]) -> list[Node]:
+    return list({(n.cpus, n.memory, n.gpus, n.gpu_types, n.features): n for n in nodes}.values())
+
+
 def can_start(job: Job, empty_nodes: Sequence[Node]) -> list[Node]:
     """The nodes that suit `job`, if together they could start it; else none."""
     excluded = set(job.excluded_nodes)
-    suitable = [node for node in empty_nodes if node.name not in excluded and _suits(job, node)]
+    suitable = [node for node in empty_nodes if node.name not in excluded and suits(job, node)]
     wanted = job.node_count or 1
     if len(suitable) < wanted or not {node.name for node in suitable}.issuperset(job.required_nodes):
         return []

@@ -33,9 +33,7 @@ class Batch:
 
 
 def _partly_failed(source: Source) -> Source:
-    problems = source.unreadable
-    detail = f"{count(len(problems), 'part')} could not be read: {listing(problems, 3)}"
-    return Source(name=source.name, status="failed", detail=detail)
+    return Source(name=source.name, status="failed", detail=listing(source.unreadable, 3), unreadable=source.unreadable)
 
 
 def plan_batches(

@@ -1,5 +1,6 @@
 """What a check's signature, marks and docstring say about it."""
 
+import difflib
 import inspect
 import re
 import typing
@@ -30,6 +31,7 @@ MARKERS = (
     "needs(*sources, optional=()): data that the check needs beyond its subject's own",
     "remedy(**commands): which of the scheduler's commands a report offers, and when to use each",
 )
+_MARKS = [marker.partition("(")[0] for marker in MARKERS]
 _SEVERITY = variables.one_of("critical", "warning", "notice")
 
 
@@ -109,6 +111,9 @@ def describe(function: Callable[..., Any], subject: str, definition: pytest.Func
     for source in needs + optional:
         if not isinstance(source, str) or source not in SOURCES:
             raise InputError(f"{check_id} needs {source}, which is no source; {suggest(str(source), SOURCES)}")
+    for mark in definition.iter_markers():
+        if mark.name not in _MARKS and difflib.get_close_matches(mark.name, _MARKS, cutoff=0.75):
+            raise InputError(f"{check_id} has the unknown mark {mark.name}; {suggest(mark.name, _MARKS)}")
     severity = definition.get_closest_marker("severity")
     level = next(iter((*severity.args, *severity.kwargs.values())), None) if severity else "warning"
     summary, _, notes = (inspect.getdoc(function) or "").partition("\n\n")

@@ -18,6 +18,7 @@ class Totals:
     def __init__(self) -> None:
         self._checks: dict[str, CheckResult] = {}
         self._findings: list[Finding] = []
+        self._waved_through: Counter[str] = Counter()
         self._skips: Counter[tuple[str, str, str]] = Counter()
         self._gaps: dict[tuple[str, str], set[str]] = defaultdict(set)
 
@@ -28,6 +29,9 @@ class Totals:
         total.failed += new.failed
         total.skipped += new.skipped
         total.unknown += new.unknown
+        self._waved_through[new.id] += tally.waved_through
+        hollow = self._waved_through[new.id] if total.skipped else 0
+        total.judged = total.failed > 0 or total.passed > hollow
         self._findings += tally.findings
         self._skips.update({(tally.cluster, new.id, reason): n for reason, n in tally.skips.items()})
         if tally.not_covered:
@@ -54,8 +58,9 @@ class Totals:
     ) -> Results:
         """`ids` are all the checks that were loaded, chosen or not."""
         gaps = list(self._not_covered(targets, ids))
-        errors = errors + [printable(error) for target in targets for error in _damage(target)]
-        if not errors and not any(check.passed or check.failed or check.unknown for check in self._checks.values()):
+        # A damaged file keeps the run from passing even if no check needed it.
+        errors = errors + [printable(error) for target in targets for error in target.cluster.damaged_files]
+        if not errors and not any(check.judged or check.unknown for check in self._checks.values()):
             why = next((f" ({gap.reason})" for gap in gaps if gap.checks), "")
             errors = [f"nothing was judged, since no check had both its data and a subject{why}"]
         seen = {finding.status for finding in self._findings} | ({"unknown"} if errors else set())
@@ -95,16 +100,9 @@ def _sources(target: Target) -> Iterator[SourceResult]:
 
 def _gaps_in_data(target: Target, ids: Collection[str]) -> Iterator[str]:
     for source in target.cluster.sources.values():
-        if source.gap:
+        if source.gap and source.name != "inventory":
             yield source.gap
     if target.ignored_files:
         yield f"files that hpcvitals does not read: {listing(target.ignored_files, 12)}"
     if missing := [check for check in target.site_checks if check not in ids]:
         yield f"the site's own checks, which ran at capture and need --checks: {listing(missing)}"
-
-
-def _damage(target: Target) -> Iterator[str]:
-    """A damaged file in a folder keeps the run from passing even if no check needed it."""
-    if target.empty_files:
-        yield f"{listing(target.empty_files, 3)} {'is' if len(target.empty_files) == 1 else 'are'} empty"
-    yield from target.cluster.damaged_files

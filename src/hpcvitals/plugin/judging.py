@@ -26,6 +26,7 @@ class Tally(Struct):
     findings: list[Finding] = []
     skips: dict[str, int] = {}
     not_covered: str | None = None
+    waved_through: int = 0  # Passes of nodes that are down or off, to which most checks do not apply.
 
 
 def start_tally(batch: Batch) -> Tally:
@@ -40,13 +41,15 @@ def start_tally(batch: Batch) -> Tally:
     tally = Tally(batch.cluster.name, result, not_covered=batch.not_covered)
     if source := batch.failed_source:
         result.unknown = 1
+        what = ("all of " if source.unreadable else "") + SOURCES.get(source.name, source.name)
         finding = Finding(
             cluster=tally.cluster,
             check=check.id,
             subject=source.name,
             kind="source",
             status="unknown",
-            message=printable(f"could not read {SOURCES.get(source.name, source.name)}: {source.detail}"),
+            message=printable(f"could not read {what}: {source.detail}"),
+            cause=None if source.unreadable else printable(source.detail or ""),
             caused_by=Reference("service_down", source.silent_service) if source.silent_service else None,
         )
         tally.findings.append(finding)
@@ -120,6 +123,8 @@ def judge(batch: Batch, function: Callable[..., Any], fixtures: dict[str, Any], 
             if (returned := function(**arguments)) is not None:
                 raise CannotTell(f"the check returned a {type(returned).__name__}; it should assert")
             tally.check.passed += 1
+            if kind == "node" and not subject.running:
+                tally.waved_through += 1
         except _CAUGHT as error:
             record(tally, batch, subject, error)
             last = error

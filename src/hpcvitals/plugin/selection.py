@@ -82,7 +82,14 @@ def _limited(limit: str, site: Site | None, clusters: list[Cluster]) -> frozense
         raise InputError(f"--limit {error}") from error
     groups = site.groups if site else {}
     hosts = (host for name in wanted for host in ([name] if name in names else groups.get(name, [name])))
-    nodes = frozenset(map(name_matcher(names), hosts)) & names
-    if not nodes and not any(cluster.source("nodes").status == "failed" for cluster in clusters):
+    match = name_matcher(names)
+    nodes = frozenset(map(match, hosts)) & names
+    if any(cluster.source("nodes").status == "failed" for cluster in clusters):
+        return nodes
+    if not nodes:
         raise InputError(f"--limit {limit} matches no node")
+    # A range may have gaps, but a name that was typed out must exist.
+    for name in re.findall(r"(?:^|,)([\w.-]+)(?=,|$)", re.sub(r"\[.*?\]", "[]", limit.replace(" ", ""))):
+        if name not in groups and match(name) not in names:
+            raise InputError(f"{name} in --limit matches no node; {suggest(name, names)}")
     return nodes

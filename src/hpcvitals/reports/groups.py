@@ -36,6 +36,7 @@ def label(finding: Finding) -> str:
 class Group:
     findings: list[Finding]
     consequences: list["Group"] = field(default_factory=list)
+    nested: bool = False  # Shown under its cause.
     mixed: bool = False  # The remainder of a check that has too many causes to list.
 
     @property
@@ -69,8 +70,9 @@ class Group:
         if self.mixed:
             return f"with other causes, such as: {shorten(first.cause or first.message, 200)}"
         if first.kind == "source":
-            reasons = {finding.message for finding in self.findings}
-            return "could not run" + (f": {first.message}" if len(reasons) == 1 and not first.caused_by else "")
+            one_source = all(finding.message == first.message for finding in self.findings)
+            why = first.message if one_source else first.cause
+            return "could not tell" + (f": {why}" if why and not self.nested else "")
         if len(self.findings) == 1:
             return shorten(first.message, 400)
         if first.cause or all(finding.message == first.message for finding in self.findings):
@@ -90,12 +92,12 @@ def _by_cause(findings: Iterable[Finding], most_per_check: int, nested: bool = F
     groups: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
     for f in findings:
         if f.kind == "source":
-            groups[f.cluster, "", f.status, "" if nested else f.message].append(f)
+            groups[f.cluster, "", f.status, "" if nested else f.cause or f.message].append(f)
         else:  # A check that names no cause has one for each wording, whatever the figures.
             groups[f.cluster, f.check, f.status, f.cause or re.sub(r"\d+(\.\d+)?", "0", f.message)].append(f)
     per_check: dict[tuple[str, ...], list[Group]] = defaultdict(list)
     for key, members in sorted(groups.items(), key=lambda entry: -len(entry[1])):
-        per_check[key[:3]].append(Group(members))
+        per_check[key[:3]].append(Group(members, nested=nested))
     found = []
     for key, causes in per_check.items():
         if key[1] and len(causes) > most_per_check:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from hpcvitals.reports.groups import label
-from hpcvitals.results import EXIT_CODES, WORST_FIRST, Finding, Results
+from hpcvitals.results import EXIT_CODES, WORST_FIRST, Finding, Results, Status
 from hpcvitals.text import count, printable
 
 _MOST_LINES = 200
@@ -26,7 +26,7 @@ def junit(results: Results) -> bytes:
             SubElement(case, tag, message=count(len(found), "finding")).text = "\n".join(lines)
         elif found:
             SubElement(case, "system-out").text = "\n".join(lines)
-        elif not check.passed:
+        elif not check.judged:
             SubElement(case, "skipped", message="nothing to judge")
     for error in results.errors:
         SubElement(
@@ -55,6 +55,10 @@ def _gauge(name: str, meaning: str, samples: list[tuple[dict[str, str], float]])
     return "\n".join(lines) + "\n"
 
 
+def status_metric(status: Status) -> str:
+    return _gauge("status", "0 healthy, 1 warning, 2 critical, 3 unknown.", [({}, EXIT_CODES[status])])
+
+
 def metrics(results: Results) -> bytes:
     """No label names a node, a job or a user, so the number of series does not grow with the cluster."""
     found = Counter((finding.cluster, finding.check, finding.status) for finding in results.findings)
@@ -68,7 +72,7 @@ def metrics(results: Results) -> bytes:
         for status in WORST_FIRST[:4]
     ]
     gauges = [
-        _gauge("status", "0 healthy, 1 warning, 2 critical, 3 unknown.", [({}, EXIT_CODES[results.status])]),
+        status_metric(results.status),
         _gauge("last_run_timestamp_seconds", "When the data was taken.", [({}, results.taken_at.timestamp())]),
         _gauge("findings", "Findings of each check, by status.", findings),
         _gauge(

@@ -33,11 +33,12 @@ class Mailer:
 
     def _recipients(self) -> list[str]:
         # Commas separate addresses, and so do blanks between bare ones.
-        fields = [text if "<" in text else re.sub(r"[\s,]+", ",", text).strip(",") for text in self.mail_to]
+        fields = [text if "<" in text else re.sub(r"(@[^\s,]+)\s+", r"\1,", text).strip(", ") for text in self.mail_to]
         found = list(dict.fromkeys(address for _, address in getaddresses(fields)))
         if not found:
-            raise InputError("there is nobody to mail: set hpcvitals_mail_to in the inventory, or give --mail-to")
-        if not all(re.fullmatch(r"[^\s@]+(@[^\s@]+)?", address) for address in found):
+            raise InputError("there is nobody to mail: give --mail-to, or an inventory with hpcvitals_mail_to")
+        stray_blank = any(re.search(r"\w\s+\w", field) for field in fields if "<" not in field)
+        if stray_blank or not all(re.fullmatch(r"[^\s@]+(@[^\s@]+)?", address) for address in found):
             raise InputError(f"{', '.join(self.mail_to)} is not a list of mail addresses")
         return found
 
@@ -80,6 +81,7 @@ class Mailer:
         """Returns the recipients."""
         port = self.smtp_port or (465 if self.smtp_tls == "ssl" else 25)
         user, password = os.environ.get("HPCVITALS_SMTP_USER"), os.environ.get("HPCVITALS_SMTP_PASSWORD")
+        recipients = self._recipients()
         try:
             if bool(user) != bool(password):
                 raise InputError("set both HPCVITALS_SMTP_USER and HPCVITALS_SMTP_PASSWORD, or neither")
@@ -92,7 +94,7 @@ class Mailer:
             raise InputError(f"mail was not delivered through {self.smtp_host}:{port}: {_why(error)}") from error
         if refused:
             raise InputError(f"mail was not delivered to {', '.join(refused)}: {self.smtp_host} refused the address")
-        return self._recipients()
+        return recipients
 
 
 def _why(error: Exception) -> str:

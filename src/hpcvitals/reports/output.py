@@ -1,13 +1,16 @@
 """Writing the reports into the output folder."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from hpcvitals.errors import InputError
 from hpcvitals.files import write_atomically
-from hpcvitals.reports.machine import junit, metrics
+from hpcvitals.reports.machine import junit, metrics, status_metric
 from hpcvitals.reports.pages import render
 from hpcvitals.results import Results
 
 REPORT = "report.html"
+_METRICS = "metrics.prom"
 
 
 def write_reports(results: Results, folder: Path) -> str:
@@ -15,5 +18,12 @@ def write_reports(results: Results, folder: Path) -> str:
     [html] = render(results, REPORT)
     write_atomically(folder / REPORT, html.encode())
     write_atomically(folder / "junit.xml", junit(results))
-    write_atomically(folder / "metrics.prom", metrics(results))
+    write_atomically(folder / _METRICS, metrics(results))
     return html
+
+
+def withdraw_metrics(folder: Path) -> None:
+    """After a run that reached no verdict, an earlier one's must not go on being scraped as current."""
+    with suppress(InputError, OSError):
+        if (folder / _METRICS).exists():
+            write_atomically(folder / _METRICS, status_metric("unknown").encode())

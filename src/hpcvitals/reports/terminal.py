@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from hpcvitals.reports.groups import Group, group_findings, label
+from hpcvitals.reports.groups import Group, group_findings, label, shorten
 from hpcvitals.reports.verdict import checks_judged, status_line
 from hpcvitals.results import Results
 from hpcvitals.text import count, listing, printable
@@ -34,11 +34,23 @@ def _group_lines(group: Group, prefix: str, everything: bool) -> Iterator[Text]:
         yield Text(f"{_INDENT}-> and {count(sum(len(g.findings) for g in hidden), 'more finding')}")
 
 
+def _wrapped(line: Text, console: Console) -> list[Text]:
+    """At blanks and under its own start, on a terminal. In a pipe a finding stays one line."""
+    width = console.width - len(_INDENT)
+    if not console.is_terminal or width < 30:
+        return [line]
+    first, *rest = line[len(_INDENT) :].wrap(console, width)
+    return [line[: len(_INDENT)] + first, *(Text(_INDENT) + row for row in rest)]
+
+
 def _footer(results: Results) -> Iterator[str]:
     for source in results.sources:
         told = any(f.kind == "source" and f.cluster == source.cluster for f in results.findings[:1000])
         if not source.ok and not told:
             yield f"Could not read {source.name}: {source.error}"
+    partial = [gap.reason for gap in results.not_covered if not gap.checks and not gap.reason.startswith("no data")]
+    for reason in partial[:2]:
+        yield f"Note: {shorten(reason, 150)}"
     for cluster in results.clusters:
         if cluster.time_from != "the capture":
             yield f"Now is {cluster.taken_at:%Y-%m-%d %H:%M:%S %Z}, from {cluster.time_from}."
@@ -49,15 +61,15 @@ def _footer(results: Results) -> Iterator[str]:
 
 def print_summary(results: Results, console: Console, everything: bool = False) -> None:
     def show(text: Text) -> None:
-        console.print(text, soft_wrap=True)
+        console.print(text, soft_wrap=not console.is_terminal)
 
     show(Text(status_line(results), f"bold {_STYLES[results.status]}"))
     lines: list[Text] = []
     groups = group_findings(results, len(results.findings) + 1 if everything else 4)
     for position, group in enumerate(groups):
         prefix = printable(f"{group.first.cluster}: ") if len(results.clusters) > 1 else ""
-        more = list(_group_lines(group, prefix, everything))
-        if not everything and len(lines) + len(more) > _MOST_LINES:
+        more = [row for line in _group_lines(group, prefix, everything) for row in _wrapped(line, console)]
+        if not everything and lines and len(lines) + len(more) > _MOST_LINES:
             rest = sum(1 for hidden in groups[position:] for _ in hidden.everything())
             lines.append(Text(f"{_INDENT}and {count(rest, 'more finding')}: see the report, or add --all"))
             break

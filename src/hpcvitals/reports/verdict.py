@@ -21,7 +21,7 @@ def tally(results: Results) -> str:
 
 
 def checks_judged(results: Results) -> int:
-    return sum(bool(check.passed or check.failed) for check in results.checks)
+    return sum(check.judged for check in results.checks)
 
 
 def status_line(results: Results) -> str:
@@ -33,6 +33,8 @@ def status_line(results: Results) -> str:
         if results.clusters and all(cluster.nodes for cluster in results.clusters):
             nodes = [node for cluster in results.clusters for node in cluster.nodes or ()]
             parts.append(f"{sum(node.state == 'up' for node in nodes):,} of {count(len(nodes), 'node')} up")
+        elif all(source.ok for source in results.sources):
+            parts.append("no node list")
     if failed := [source.name for source in results.sources if not source.ok]:
         parts.append(f"could not read {listing(list(dict.fromkeys(failed)), 3)}")
     if results.scope:

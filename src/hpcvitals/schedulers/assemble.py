@@ -13,7 +13,7 @@ from hpcvitals.model import Cluster, Job, Node, Queue, Source
 from hpcvitals.schedulers import scheduler_named
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Draft, Reading, Scheduler
-from hpcvitals.text import natural_key
+from hpcvitals.text import listing, natural_key
 from hpcvitals.text.zones import parse_zone
 
 _Record = TypeVar("_Record", bound=Struct)
@@ -29,10 +29,22 @@ def _read(scheduler: Scheduler, output: Output, clock: Clock) -> Reading:
         source = output.source or damage.source
         if output.required or source is None:
             raise InputError(f"{output.label} {damage}") from damage
-        label = f"the output of {output.label}" if output.source else output.label
-        return Reading(source, "failed", f"{label} {damage}", damaged_file=output.source is None)
+        if output.source:
+            return Reading(source, "failed", f"the output of {output.label} {damage}")
+        return Reading(source, "failed", f"{output.label} {damage}", damage=f"{output.label} {damage}")
     reading.unreadable = [f"{output.label} {problem}" for problem in reading.unreadable]
+    if reading.unreadable and not output.source:
+        reading.damage = listing(reading.unreadable, 1)
     return reading
+
+
+def _note_disagreements(readings: list[Reading]) -> None:
+    """Files from different moments would otherwise be judged by whichever came first."""
+    seen: dict[tuple[type, str], str | None] = {}
+    for reading in readings:
+        records: list[Node | Queue] = [*reading.nodes, *(queue for queue in reading.queues if queue.state)]
+        if names := [r.name for r in records if seen.setdefault((type(r), r.name), r.state) != r.state]:
+            reading.unreadable.append(f"the data gives two states for {listing(names, 3)}; was it all saved at once?")
 
 
 def _merged(lists: Iterable[list[_Record]], key: Callable[[_Record], Hashable]) -> list[_Record]:
@@ -104,6 +116,7 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
     zone = zone or _zone(recording, scheduler)
     clock = Clock(zone or UTC)
     readings = sorted((_read(scheduler, out, clock) for out in recording.outputs), key=lambda r: -r.trust)
+    _note_disagreements(readings)
     if at and not at.tzinfo:
         at = at.replace(tzinfo=zone or UTC)
     now, now_from = _now(recording, clock, zone is not None, at)
@@ -148,5 +161,5 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
         reservations=tuple(draft.reservations),
         shares=tuple(draft.shares),
         sources=sources,
-        damaged_files=tuple(str(reading.detail) for reading in readings if reading.damaged_file),
+        damaged_files=(*recording.damaged_files, *filter(None, (reading.damage for reading in readings))),
     )

@@ -39,7 +39,7 @@ class Reading(Records):
     detail: str | None = None
     silent_service: str | None = None
     unreadable: list[str] = field(default_factory=list)
-    damaged_file: bool = False
+    damage: str | None = None  # What is wrong with the saved file that it came from.
     trust: int = 1  # Where two outputs describe one thing, the higher wins.
 
 

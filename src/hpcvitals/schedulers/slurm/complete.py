@@ -1,5 +1,6 @@
 """What takes more than one of Slurm's outputs to know."""
 
+import re
 from collections import defaultdict
 from datetime import datetime
 
@@ -9,9 +10,11 @@ from hpcvitals.capture.recording import Recording
 from hpcvitals.model import Job, Node, Queue, Source
 from hpcvitals.schedulers.interface import Draft
 from hpcvitals.schedulers.slurm import values
+from hpcvitals.schedulers.slurm.formats import HIDDEN
+from hpcvitals.schedulers.slurm.node_states import KNOWN_STATES
 from hpcvitals.schedulers.slurm.scontrol_nodes import overtime
 from hpcvitals.schedulers.slurm.services import complete_services
-from hpcvitals.text import count, duration
+from hpcvitals.text import count, duration, fold
 
 _PRIVATE = {
     "jobs": ("jobs", "exclusions", "accounting"),
@@ -35,7 +38,7 @@ def _beyond(job: Job, queue: Queue) -> str | None:
 def _reconsidered(job: Job, queues: dict[str, Queue]) -> Job:
     """Slurm's reason is about one partition, and may only mean that its nodes are out for now."""
     reason = job.reason or ""
-    if not reason.startswith(("Partition", "MaxMemPer")) and not reason.endswith("NotAllowed"):
+    if not reason.startswith(("Partition", "MaxMemPer")) and not re.search("NotAllowed|permitted", reason):
         return job
     known = [queues[name] for name in job.queues if name in queues]
     limits = [_beyond(job, queue) for queue in known]
@@ -93,7 +96,34 @@ def _complete_nodes(draft: Draft) -> None:
     draft.nodes = list(map(completed, draft.nodes))
 
 
+def _note_unseen_nodes(draft: Draft) -> None:
+    """scontrol hides future nodes and, in some releases, cloud nodes that are off."""
+    if not draft.has("nodes"):
+        return
+    source = draft.sources["nodes"]
+    unseen = {name for queue in draft.queues for name in queue.nodes}.difference(node.name for node in draft.nodes)
+    if unseen:
+        detail = f"partitions also name {fold(unseen, most=80)}"
+        failed = not draft.nodes and not values.given(draft.facts.get("SuspendProgram"))
+        source = (
+            replace(source, status="failed", detail=f"it is empty, yet {detail}")
+            if failed
+            else replace(source, detail=detail)
+        )
+    elif strange := [node.name for node in draft.nodes if not KNOWN_STATES.intersection(node.flags)]:
+        source = replace(
+            source, detail=f"the state of {fold(strange, most=80)} is new to hpcvitals, and was taken for up"
+        )
+    draft.sources["nodes"] = source
+
+
 def _note_private_data(draft: Draft, user: str | None) -> None:
+    if draft.has("config") and draft.facts.get("PrivateData", "").lower() in ("", "none"):
+        for name, source in draft.sources.items():
+            if source.detail == HIDDEN:
+                draft.sources[name] = replace(
+                    source, status="failed", detail="permission was denied, without PrivateData"
+                )
     if user in ("root", draft.facts.get("SlurmUser", "").partition("(")[0]):
         return
     for kind in draft.facts.get("PrivateData", "").lower().split(","):
@@ -112,5 +142,6 @@ def complete(draft: Draft, recording: Recording) -> None:
         draft.queues = [replace(q, overtime=grace) if q.overtime is None else q for q in draft.queues]
     _complete_jobs(draft)
     _complete_nodes(draft)
+    _note_unseen_nodes(draft)
     _note_private_data(draft, recording.user)
     complete_services(draft, live=recording.taken_at is not None)

@@ -32,7 +32,8 @@ def controllers(pings: Iterable[tuple[str, bool]]) -> list[Service]:
 
 def read_ping(text: str, clock: Clock) -> Reading:
     pings = {role: (host, state) for role, host, state in PING.findall(text)}.values()
-    if any(state not in ("UP", "DOWN") for _, state in pings):
+    half_a_line = text.rpartition("\n")[2].startswith("S") and not text.rstrip().endswith(("UP", "DOWN"))
+    if half_a_line or any(state not in ("UP", "DOWN") for _, state in pings):
         raise Damaged("is cut off", "services")
     return Reading("services", services=controllers((host, state == "UP") for host, state in pings))
 

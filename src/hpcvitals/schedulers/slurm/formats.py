@@ -62,12 +62,15 @@ _TOO_LITTLE = {
     _line(r"\w+\|\|\|[\d.]*\|\d+\|"): "sshare -a -l -P",
     _line(r"(?:NodeName|PartitionName)=\S+ .*(?:CPUs|Nodes|Sockets)=|SlurmctldHost="): "scontrol show node",
 }
-_CONTROLLER_SILENT = re.compile("Unable to contact slurm controller|Socket timed out|Zero Bytes were|Connection re")
+_CONTROLLER_SILENT = re.compile(
+    "Unable to contact slurm controller|Socket timed out|Zero Bytes|Connection re|authentication e"
+)
 _DATABASE_SILENT = re.compile("Problem talking to the database|persistent connection|PersistInit|slurmdbd")
+HIDDEN = "PrivateData hides it from this user"
 _LACKING = {
     "accounting storage is disabled": "the cluster keeps no accounting",
     "not running a supported priority plugin": "the cluster does not use fairshare",
-    "Access/permission denied": "PrivateData hides it from this user",
+    "Access/permission denied": HIDDEN,
 }
 
 

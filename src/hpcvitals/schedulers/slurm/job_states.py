@@ -47,8 +47,9 @@ _OBSTACLES = {
     "PartitionConfig": "it asks for more than the partition has",
     "MaxMemPerLimit": "it asks for more memory than the partition allows",
     "BadConstraints": "no node meets its constraints",
-    "InvalidAccount|AccountNotAllowed": "its account is not valid there",
-    "InvalidQOS|QOSNotAllowed": "its QOS is not valid there",
+    "InvalidAccount|AccountNotAllowed|Job's account not permitted.*": "its account is not valid there",
+    "InvalidQOS|QOSNotAllowed|Job's QOS not permitted.*": "its QOS is not valid there",
+    ".* not in group permitted.*": "its owner may not use the partition",
     r"(QOS|Assoc)Max\w*Per(Job|Node)\w*": "it asks for more than its QOS or account allows one job",
     r"QOSMin\w*": "it asks for less than its QOS requires",
 }
@@ -108,6 +109,17 @@ def meaning(state: str, reason: str | None, no_priority: bool = False, has_nodes
     reason = reason or "None"
     if not re.search(r"\s", reason):
         reason = reason.replace("_", " ")  # scontrol prints blanks as underscores.
+    # squeue merges an array's waiting tasks into one row, and joins their reasons: "Priority,JobHeldAdmin".
+    first, *others = re.split(r",(?=[A-Z][A-Za-z]+(?:,[A-Z][A-Za-z]+)*$)", reason)
+    meanings = [_waiting(first, flags, no_priority), *(_waiting(other, flags, False) for other in others)]
+    fault = next((m for m in meanings if m.wait == "never" or m.held_by in ("admin", "system")), None)
+    if fault and others:
+        some = " for some of its tasks"
+        return fault._replace(reason=f"{fault.reason}{some}", obstacle=fault.obstacle and fault.obstacle + some)
+    return meanings[0]
+
+
+def _waiting(reason: str, flags: tuple[str, ...], no_priority: bool) -> Meaning:
     for pattern, obstacle in _OBSTACLES.items():
         if re.fullmatch(pattern, reason):
             return Meaning("pending", flags, reason=reason, wait="never", obstacle=f"{obstacle} ({reason})")

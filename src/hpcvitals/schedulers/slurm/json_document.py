@@ -26,6 +26,8 @@ _SOURCES = {
     "shares": "fairshare",
     "slurm_conf": "config",
 }
+# Keys with their values, which no text inside a string can imitate: its quotes would be escaped.
+_FROM_ACCOUNTING = rb'"allocation_nodes"\s*:|"type"\s*:\s*"openapi\\?/(dbv0|slurmdbd)|"command"\s*:\s*\[\s*"sacct"'
 _STRING_OR_INFINITY = re.compile(rb'("(?:[^"\\]++|\\.)*+")|-?\b(?:inf|Infinity|nan|NaN)\b')
 
 
@@ -80,7 +82,7 @@ def source_of(data: bytes) -> str | None:
     if not OPENING.search(head) or not (content := _CONTENT.search(head)):
         return None
     key = (content[1] or content[2]).decode()
-    if key == "jobs" and re.search(rb'"allocation_nodes"|/dbv0\.|/slurmdbd",\s*"name"|\[\s*"sacct"', head):
+    if key == "jobs" and re.search(_FROM_ACCOUNTING, head):
         return "accounting"
     return _SOURCES.get(key, key)
 
@@ -183,8 +185,10 @@ def read_json(data: bytes, source: str, label: str, clock: Clock) -> Reading:
         if source == "accounting" or "slurmdb" in error.lower():
             return Reading(source, "failed", detail, DATABASE if "connect" in error.lower() else None)
         return Reading(source, "failed", detail, CONTROLLER)
-    if error:
+    if error and "slurmdb" in error.lower() and source != "accounting":  # It only lacks some names.
         reading.detail = f"{label} also reports {error}"
+    elif error:
+        reading.unreadable.append(f"may be incomplete, since it reports {error}")
     try:
         clock.past(whole(document.last_update))
         clock.past(whole(document.last_backfill))

@@ -19,6 +19,11 @@ _MARKS = {
     "^": "REBOOT_ISSUED",
     "-": "PLANNED",
 }
+# Every node has one of these. Up to 20.11, those after FUTURE can stand alone.
+KNOWN_STATES = frozenset(
+    {"IDLE", "ALLOCATED", "MIXED", "DOWN", "UNKNOWN", "ERROR", "FUTURE"}
+    | {"MAINTENANCE", "RESERVED", "REBOOT", "COMPLETING", "DRAIN", "FAIL", "FAILING", "POWERED_DOWN"}
+)
 _OLD_NAMES = {"POWER": "POWERED_DOWN", "MAINT": "MAINTENANCE", "DRAINED": "DRAIN", "DRAINING": "DRAIN"}
 
 

@@ -20,23 +20,34 @@ from hpcvitals.schedulers.slurm.values import (
     tres,
 )
 
-_FULL_BODY = re.compile(r"\sRequeue=\d Restarts=\d+ BatchFlag=\d+\s[\s\S]{0,400}?\sRunTime=\S+ TimeLimit=")
-JOBS = Layout(
-    start=re.compile(r"^[ \t]*JobId=\w", re.MULTILINE),
-    body=re.compile(r"\sJobState=\S"),
-    full_body=_FULL_BODY,
-    closers=(("Requeue=", "WorkDir="), ("BatchFlag=1", "StdOut=")),
-    opens_with_free_text=True,
-)
+
+def _layout(line_break: str) -> Layout:
+    return Layout(
+        start=re.compile(r"^[ \t]*JobId=\w", re.MULTILINE),
+        body=re.compile(r"\sJobState=\S"),
+        full_body=re.compile(
+            rf"{line_break}Requeue=\d Restarts=\d+ BatchFlag=\d+\s[\s\S]{{0,400}}?{line_break}RunTime=\S+ TimeLimit="
+        ),
+        hallmark="MCS_label=",
+        closers=(("Requeue=", "WorkDir="), ("BatchFlag=1", "StdOut=")),
+        ending=re.compile(r"(?:Power=|NtasksPerTRES:\d+|TresPer\w+=\S*\d|StdOut=(?:\S*\.(?:out|log)|/dev/null))$"),
+        opens_with_free_text=True,
+    )
+
+
+JOBS = _layout(r"\s")
+_PLAIN_JOBS = _layout(r"\n[ \t]*")  # Stricter, where the output is not one line a job.
 
 _OWNER = re.compile(r"(?:\n[ \t]*HetJobIdSet=\S+| HetJobIdSet=\S+)?(?:\n[ \t]*| )UserId=(.*?) GroupId=")
 _GROUP = re.compile(r"\sGroupId=([^=\n]*?)(?:\(\d+\))?(?:\s+\w+=|\s*$)", re.MULTILINE)
 _FIRST_KEY = re.compile(r"\s+(?:UserId|JobState|Priority|Partition|WorkDir)=")
 
 
-def _parts(record: str) -> tuple[str, str | None, str, str | None]:
+def _parts(record: str, layout: Layout) -> tuple[str, str | None, str, str | None]:
     """The ids, the name, the rest, and the owner. A name ends at the last UserId before the real fields."""
-    anchor = _FULL_BODY.search(record)
+    anchor = layout.full_body.search(record)
+    if anchor and layout.full_body.search(record, anchor.end() - len(anchor[0].lstrip())):
+        raise ValueError("a job's name or comment imitates its fields; save `squeue --json` instead")
     owners = list(_OWNER.finditer(record, 0, anchor.start() if anchor else len(record)))
     boundary = owners[-1] if owners else _FIRST_KEY.search(record)
     end = boundary.start() if boundary else len(record)
@@ -55,8 +66,8 @@ def _time_suspended(fields: dict[str, str], clock: Clock) -> timedelta | None:
     return max(timedelta(), resumed - started - timedelta(seconds=integer(fields.get("SecsPreSuspend")) or 0))
 
 
-def _job(record: str, clock: Clock) -> Job:
-    ids, name, rest, user = _parts(record)
+def _job(record: str, layout: Layout, clock: Clock) -> Job:
+    ids, name, rest, user = _parts(record, layout)
     fields = pairs(rest) | pairs(ids)
     get = fields.get
     clock.past(given(get("LastSchedEval")))
@@ -98,5 +109,8 @@ def _job(record: str, clock: Clock) -> Job:
 
 def read_jobs(text: str, clock: Clock) -> Reading:
     reading = Reading("jobs", trust=2)
-    reading.jobs += read_records(text, JOBS, reading, lambda record: _job(record, clock))
+    # By majority, since a name can imitate either form.
+    plain = 2 * len(_PLAIN_JOBS.full_body.findall(text[:1_000_000])) >= len(JOBS.full_body.findall(text[:1_000_000]))
+    layout = _PLAIN_JOBS if plain else JOBS
+    reading.jobs += read_records(text, layout, reading, lambda record: _job(record, layout, clock))
     return reading

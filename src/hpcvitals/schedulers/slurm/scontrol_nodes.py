@@ -10,26 +10,37 @@ from hpcvitals.schedulers.slurm.node_states import make_node
 from hpcvitals.schedulers.slurm.scontrol_records import Layout, pairs, read_records
 from hpcvitals.schedulers.slurm.values import duration, given, gres, hosts, integer, memory, names, tres
 
-
-def _layout(first_key: str, body: str, full_body: str, *closers: tuple[str, str]) -> Layout:
-    start = re.compile(rf"^[ \t]*{first_key}=\S", re.MULTILINE)
-    return Layout(start, re.compile(body), re.compile(full_body), closers)
-
-
-NODES = _layout(
-    "NodeName",
-    r"\sState=\S",
-    r"\sBoards=\d+\s[\s\S]{0,1000}?(?<!\S)State=\S",
-    ("Boards=", "AveWatts="),
-    ("CapWatts=", "ExtSensorsTemp="),
+NODES = Layout(
+    start=re.compile(r"^[ \t]*NodeName=\S", re.MULTILINE),
+    body=re.compile(r"\sState=\S"),
+    full_body=re.compile(r"\sBoards=\d+\s[\s\S]{0,1000}?(?<!\S)State=\S"),
+    hallmark="CoresPerSocket=",
+    closers=(("Boards=", "AveWatts="), ("CapWatts=", "ExtSensorsTemp=")),
+    ending=re.compile(r"(?:(?:AveWatts|ExtSensorsTemp)=(?:\d+|n/[as])|@[^\]]+\]|=\(null\)|ReservationName=\S+)$"),
 )
-PARTITIONS = _layout("PartitionName", r"\sState=\S", r"\sState=\S+ TotalCPUs=", ("SelectTypeP", "MaxMemPer"))
-RESERVATIONS = _layout("ReservationName", r"\sNodes=", r"\sNodes=\S* NodeCnt=", ("NodeCnt=", "State="))
+PARTITIONS = Layout(
+    start=re.compile(r"^[ \t]*PartitionName=\S", re.MULTILINE),
+    body=re.compile(r"\sState=\S"),
+    full_body=re.compile(r"\sState=\S+ TotalCPUs="),
+    hallmark="AllowGroups=",
+    closers=(("SelectTypeParameters=", "MaxMemPer"),),
+    ending=re.compile(r"(?:MaxMemPer\w+=UNLIMITED|billing=\d+(?:,\S+=\d+)*)$"),
+)
+RESERVATIONS = Layout(
+    start=re.compile(r"^[ \t]*ReservationName=\S", re.MULTILINE),
+    body=re.compile(r"\sNodes="),
+    full_body=re.compile(r"\sNodes=\S* NodeCnt="),
+    hallmark="Duration=",
+    closers=(("NodeCnt=", "State="),),
+    ending=re.compile(r"MaxStartDelay=(?:\(null\)|[\d-]+:\d\d:\d\d)$"),
+)
 
 _FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
 _LATER_KEYS = r"\s+(?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertLastRenewal)=|\n\s*\n|\Z"
-# Who and when follow a reason's first line.
-_STAMPED_REASON = re.compile(rf"\sReason=(.*?) \[([^\s@\]]+(?:@[^\s@\]]+)?)@([^\]@]+)\]([\s\S]*?)(?={_LATER_KEYS})")
+# Who and when follow a reason's first line, which may itself hold an older stamp.
+_STAMPED_REASON = re.compile(
+    rf"\sReason=((?:(?!{_LATER_KEYS}).)*) \[([^\s@\]]+(?:@[^\s@\]]+)?)@([^\]@]+)\]([\s\S]*?)(?={_LATER_KEYS})"
+)
 _BARE_REASON = re.compile(rf"\sReason=([\s\S]*?)(?={_LATER_KEYS})")
 _SYSTEM = re.compile(r"\sOS=(\S+ [^\s=]+)")
 

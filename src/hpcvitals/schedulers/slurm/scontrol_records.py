@@ -23,6 +23,9 @@ class Layout:
     full_body: re.Pattern[str]  # What one must hold in output that nobody has trimmed.
     # If the first text is in a record then so is the second, which comes later.
     closers: tuple[tuple[str, str], ...]
+    # How a whole record can end. Without a final newline, anything else may be half of a value.
+    ending: re.Pattern[str]
+    hallmark: str  # An early key that only untrimmed output has.
     opens_with_free_text: bool = False
 
 
@@ -41,7 +44,8 @@ def _belongs_to(text: str, previous: tuple[int, int], layout: Layout, body: re.P
     """Whether the piece after `previous` is free text from inside that record."""
     if layout.opens_with_free_text:
         return _unclosed(text[slice(*previous)], layout, body)
-    return text.startswith(" " * 7, previous[1])  # A reason's further lines are indented this far.
+    # A reason's further lines are indented beyond the record's own.
+    return text.startswith(" " * 7, previous[1]) and not text.startswith(" " * 7, previous[0])
 
 
 def _split(text: str, layout: Layout) -> tuple[list[tuple[int, int]], re.Pattern[str]]:
@@ -51,7 +55,7 @@ def _split(text: str, layout: Layout) -> tuple[list[tuple[int, int]], re.Pattern
     awaiting_body = False
     for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
         has_body = body.search(text, start, end) is not None
-        if awaiting_body or (spans and not has_body and _belongs_to(text, spans[-1], layout, body)):
+        if awaiting_body or (spans and _belongs_to(text, spans[-1], layout, body)):
             spans[-1] = (spans[-1][0], end)
             awaiting_body = awaiting_body and not has_body
         else:
@@ -65,17 +69,17 @@ def _cut_off(record: str, layout: Layout, body: re.Pattern[str]) -> bool:
         return True
     if re.search(r"\n[ \t]*\n\s*$", record):
         return False
-    last_line = record.rpartition("\n")[2]
-    half_a_stamp = re.search(r"\sReason=(?!.* \[\S+@[^\]]+\])", last_line) and not layout.opens_with_free_text
-    half_a_key = last_line.strip() and "=" not in last_line
-    return bool(half_a_stamp or half_a_key or _unclosed(record, layout, body))
+    last_line = record.rpartition("\n")[2].strip()
+    if last_line and (layout.hallmark in record or re.fullmatch(r"\w+=?", last_line)):
+        return not layout.ending.search(last_line) or _unclosed(record, layout, body)
+    return _unclosed(record, layout, body)
 
 
 def read_records(text: str, layout: Layout, reading: Reading, read: Callable[[str], _Item]) -> Iterator[_Item]:
     """A record that cannot be read is noted in `reading`, and the others are kept."""
     spans, body = _split(text, layout)
     if _cut_off(text[slice(*spans[-1])], layout, body):
-        raise Damaged("is cut off in its last record", reading.source)
+        raise Damaged("is cut off: its last record is incomplete", reading.source)
     line, counted = 1, 0
     for start, end in spans:
         try:

@@ -99,7 +99,11 @@ def _unforgeable_rows(body: str, header: Header, reading: Reading) -> Iterator[t
 
 def rows(text: str, header: Header, reading: Reading) -> Iterator[tuple[int, Row]]:
     """Each row with its line number. One that cannot be cut into columns is noted in `reading`."""
+    if header.end > len(text):
+        raise Damaged("is cut off in its header", reading.source)
     body = text[header.end :]
+    if body and not body.endswith("\n"):
+        reading.detail = "the file has no final newline, so it may be cut off"
     if header.delimiter.startswith("~") and header.columns[-1] == "":
         yield from _unforgeable_rows(body, header, reading)
         return
