@@ -79,8 +79,9 @@ def test_node_overcommitted(node: Node, cluster: Cluster) -> None:
     if node.cpus_used is None and node.memory_assigned is None and node.gpus_used is None:
         pytest.skip("assigned resources were not reported")
     excess = {}
-    if node.cpus is not None and (node.cpus_used or 0) > node.cpus * node.oversubscription:
-        excess["CPUs"] = f"{node.cpus_used} of {node.cpus} CPUs"
+    cpus, unit = (node.cpus, "CPUs") if node.slots is None else (node.slots, "slots")
+    if cpus is not None and (node.cpus_used or 0) > cpus * node.oversubscription:
+        excess[unit] = f"{node.cpus_used} of {cpus} {unit}"
     if node.memory is not None and (assigned := node.memory_assigned or 0) > node.memory * node.oversubscription:
         # A suspended job keeps its memory on the books.
         suspended = [job for job in cluster.jobs_on(node) if job.state == "suspended"]

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.live.lab")
 
 from tests.support import HPCVITALS, Done, install_stand_ins  # noqa: E402
 

@@ -3,8 +3,10 @@
 import gzip
 import json
 import os
+import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from hpcvitals.loading import Origin, load
@@ -104,4 +106,20 @@ def install_stand_ins(folder):
     for name in ("scontrol", "squeue", "sdiag", "sshare", "sacct"):
         (folder / name).write_text(_STAND_IN.format(python=sys.executable, demo=str(DEMO), log=str(folder / "log")))
         (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def install_commands(folder, answers):
+    """Commands that accept only the command lines in `answers`, each with its (stdout, stderr, exit code)."""
+    folder.mkdir(exist_ok=True)
+    cases = defaultdict(str)
+    for number, (line, (stdout, stderr, code)) in enumerate(answers.items()):
+        program, _, arguments = line.partition(" ")
+        (folder / f"{number}.out").write_bytes(stdout)
+        (folder / f"{number}.err").write_bytes(stderr)
+        stem = shlex.quote(str(folder / str(number)))
+        cases[program] += f"{shlex.quote(arguments)}) cat {stem}.out; cat {stem}.err >&2; exit {code};;\n"
+    for program, body in cases.items():
+        (folder / program).write_text(f'#!/bin/sh\ncase "$*" in\n{body}esac\necho "{program}: bad usage" >&2; exit 2\n')
+        (folder / program).chmod(0o755)
     return {"PATH": f"{folder}:{os.environ['PATH']}"}

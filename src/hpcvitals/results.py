@@ -112,6 +112,7 @@ class ClusterView(Struct, kw_only=True):
     cpus: Capacity | None
     jobs: dict[str, int] | None  # By state.
     commands: dict[str, str] = {}
+    separator: str | None = None  # Between subjects in a command. None: commas, with nodes folded.
 
 
 class Results(Struct, kw_only=True):

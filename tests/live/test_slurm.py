@@ -1,18 +1,17 @@
 """Against real slurmctld, slurmd, slurmdbd, MariaDB and sshd. Each test puts back what it breaks."""
 
 import json
-import os
 import shlex
 import subprocess
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from hpcvitals.reports.groups import group_findings, remedies
 from hpcvitals.results import read_results
-from tests.support import HPCVITALS, LOAD_CHECKS, LOCAL_HEAD, PLANTED, ROOT, Done, plain_pytest
+from tests.live.lab import Lab
+from tests.support import HPCVITALS, LOCAL_HEAD, PLANTED, ROOT, Done, plain_pytest
 
 SCRIPTS = Path(__file__).parent / "slurm"
 OVER_SSH = (
@@ -21,35 +20,12 @@ OVER_SSH = (
 )
 # A node is "unknown" after a restart, and "idle*" after a resume, until the controller has pinged it.
 SETTLED = r"sinfo && ! sinfo -hN -o %T | grep -E '^(unknown|idle\*)'"
-# All the lab's nodes report the one machine's load.
-NO_LOAD_VARIABLES = "[all:vars]\n" + "".join(f"hpcvitals_{check}_enabled=false\n" for check in LOAD_CHECKS)
 
 
-class Lab:
-    def __init__(self, folder):
-        self.folder, self.state = folder, folder / "cluster"
-        self.inside = [SCRIPTS / "lab.sh", "run", self.state]
-
-    def shell(self, line):
-        done = subprocess.run([*self.inside, "bash", "-ec", line], cwd=self.folder, capture_output=True, timeout=400)
-        assert done.returncode == 0, f"{line}: {done.stderr}"
-        return done.stdout.decode(errors="replace").strip()
-
-    def wait_for(self, line):
-        self.shell(f"until {line}; do ((SECONDS < 90)); sleep 0.3; done")
-
-    def hpcvitals(self, *arguments, head=LOCAL_HEAD, env=None):
-        (self.folder / "hosts").write_text(f"{head}\n{NO_LOAD_VARIABLES}")
-        return Done([*self.inside, *HPCVITALS, *arguments, "-i", "hosts"], self.folder, env)
-
-    @contextmanager
-    def broken(self, by, mend):
-        try:
-            self.shell(by)
-            yield
-        finally:
-            self.shell(mend)
-            self.wait_for(f"{SETTLED} && sacct")
+class SlurmLab(Lab):
+    script = SCRIPTS / "lab.sh"
+    head = LOCAL_HEAD
+    settled = f"{SETTLED} && sacct"
 
     def configured(self, *lines):
         """With these lines in slurm.conf, where the last value of a key wins."""
@@ -58,22 +34,16 @@ class Lab:
         return self.broken(f"{add}; {restart}", f"cat saved.conf >$SLURM_CONF; {restart}")
 
 
-def started(folder, **settings):
-    lab = Lab(folder)
-    subprocess.run([SCRIPTS / "lab.sh", "up", lab.state], env=os.environ | settings, check=True, timeout=400)
-    yield lab
-    subprocess.run([SCRIPTS / "lab.sh", "down", lab.state], check=True, timeout=120)
-
-
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
-    yield from started(tmp_path_factory.mktemp("healthy"), LAB_TZ="America/St_Johns")
+    with SlurmLab.started(tmp_path_factory.mktemp("healthy"), LAB_TZ="America/St_Johns") as lab:
+        yield lab
 
 
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
     shape = {"LAB_CLUSTER": "alpha", "LAB_NODES": "n[01-08]", "LAB_GPU_NODES": "gpu[1-2]", "LAB_TZ": "Asia/Kolkata"}
-    for lab in started(tmp_path_factory.mktemp("faulty"), **shape):
+    with SlurmLab.started(tmp_path_factory.mktemp("faulty"), **shape) as lab:
         lab.shell(str(SCRIPTS / "plant.sh"))
         yield lab
 

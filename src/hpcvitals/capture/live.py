@@ -11,11 +11,13 @@ from datetime import UTC, datetime
 
 from hpcvitals.capture.process import Finished, Shell
 from hpcvitals.capture.recording import Command, Output, Recording
+from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Head
 from hpcvitals.text.zones import parse_zone
 
 Progress = Callable[[int, int, list[str]], None]  # Done, total, and what is still awaited.
 
+_LOCAL = ("/bin/sh",)
 _ABOUT_HEAD = 'date "+%s %z"; id -un; echo "${TZ:-$(readlink /etc/localtime)}"'
 
 
@@ -24,11 +26,12 @@ class Questions:
     commands: list[Command]
     env: dict[str, str] = field(default_factory=dict)
     unset: tuple[str, ...] = ()  # Variables of the admin's shell that would filter or reshape the output.
+    scrub: Callable[[bytes], bytes] = lambda output: output  # The scheduler's own; Origin fills it in.
 
 
 def _shell_for(head: Head) -> Shell:
     if head.ssh is None:
-        return Shell(("/bin/sh",))
+        return Shell(_LOCAL)
     # After the site's own options, since ssh keeps the first value that it is given.
     ours = ("-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={math.ceil(min(head.timeout, 600) * 0.8)}")
     return Shell((*head.ssh[:-2], *ours, *head.ssh[-2:], "exec /bin/sh"))
@@ -46,14 +49,30 @@ def _preamble(head: Head, questions: Questions) -> str:
     return (f"unset {' '.join(questions.unset)}\n" if questions.unset else "") + exports
 
 
-def _ask(shell: Shell, head: Head, preamble: str, command: Command) -> Output:
+def _commands(head: Head, questions: Questions) -> list[Command]:
+    """With the site's wrappers in place of ours, and without the sources that it leaves out."""
+    names = [command.name or command.source for command in questions.commands]
+    for name in head.commands.keys() - set(names):
+        raise InputError(f"hpcvitals_command_{name} of {head.name} replaces no command; {suggest(name, names)}")
+    return [
+        Command(command.source, head.commands[name], command.name, f"hpcvitals_command_{name}", private=True)
+        if name in head.commands
+        else command
+        for name, command in zip(names, questions.commands, strict=True)
+        if command.source not in head.skip_sources
+    ]
+
+
+def _ask(shell: Shell, head: Head, questions: Questions, command: Command) -> Output:
     began = time.monotonic()
-    finished = shell.run(f"{preamble}exec {shlex.join(head.prefix + command.argv)}", head.timeout)
+    words = command.argv if command.here else head.prefix + command.argv
+    finished = shell.run(f"{_preamble(head, questions)}exec {shlex.join(words)}", head.timeout)
     return Output(
-        label=command.argv[0] if finished.started else f"the connection to {head.name}",
+        label=(command.label or command.argv[0]) if finished.started else f"the connection to {head.name}",
         source=command.source,
-        argv=command.argv,
-        stdout=finished.stdout,
+        name=command.name,
+        argv=() if command.private else command.argv,
+        stdout=questions.scrub(finished.stdout),
         stderr=finished.stderr,
         exit_code=finished.exit_code,
         seconds=round(time.monotonic() - began, 3),
@@ -78,18 +97,19 @@ def _about_head(finished: Finished, fallback: datetime) -> tuple[datetime, str |
 
 def record(heads: list[tuple[Head, Questions]], progress: Progress | None = None) -> list[Recording]:
     began = datetime.now(UTC).replace(microsecond=0)
-    shells = [_shell_for(head) for head, _ in heads]
+    commands = [_commands(head, questions) for head, questions in heads]
+    here = Shell(_LOCAL)
+    # A head whose questions are all asked from here need not be reachable over ssh.
+    shells = [
+        here if all(command.here for command in own) else _shell_for(head)
+        for (head, _), own in zip(heads, commands, strict=True)
+    ]
     with ThreadPoolExecutor(sum(len(questions.commands) + 1 for _, questions in heads)) as pool:
         try:
             abouts, answers, awaited = [], [], {}
-            for shell, (head, questions) in zip(shells, heads, strict=True):
-                preamble = _preamble(head, questions)
-                abouts.append(pool.submit(shell.run, preamble + _ABOUT_HEAD, head.timeout))
-                asked = {
-                    pool.submit(_ask, shell, head, preamble, command): command.source
-                    for command in questions.commands
-                    if command.source not in head.skip_sources
-                }
+            for shell, (head, questions), own in zip(shells, heads, commands, strict=True):
+                abouts.append(pool.submit(shell.run, _preamble(head, questions) + _ABOUT_HEAD, head.timeout))
+                asked = {pool.submit(_ask, here if c.here else shell, head, questions, c): c.source for c in own}
                 answers.append(list(asked))
                 awaited.update(asked)
             total = len(awaited)
@@ -99,7 +119,7 @@ def record(heads: list[tuple[Head, Questions]], progress: Progress | None = None
                     progress(total - len(awaited), total, sorted(set(awaited.values())))
             facts = [_about_head(about.result(), began) for about in abouts]
         finally:
-            for shell in shells:
+            for shell in (here, *shells):
                 shell.cancel()
     return [
         Recording(

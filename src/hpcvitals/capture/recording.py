@@ -10,6 +10,10 @@ from hpcvitals.inventory import Plan
 class Command(Struct, frozen=True):
     source: str
     argv: tuple[str, ...]
+    name: str | None = None  # As in hpcvitals_command_<name>. By default, the source.
+    label: str | None = None  # What messages call it. By default, its first word.
+    here: bool = False  # It runs on this machine, with no prefix, and reaches the scheduler by itself.
+    private: bool = False  # Its words hold the site's paths or settings, so the snapshot leaves them out.
 
 
 class Output(Struct, frozen=True, kw_only=True):
@@ -17,7 +21,8 @@ class Output(Struct, frozen=True, kw_only=True):
 
     label: str  # The command or file, as messages name it.
     source: str | None = None  # None for a saved file, whose content must tell.
-    argv: tuple[str, ...] = ()
+    name: str | None = None  # The command's name, where a source has several.
+    argv: tuple[str, ...] = ()  # Empty for a site's wrapper and other private commands.
     stdout: bytes = b""
     stderr: bytes = b""
     exit_code: int | None = None

@@ -26,6 +26,7 @@ _Time = Annotated[datetime, Meta(tz=True)]
 
 class _Command(Struct, kw_only=True):
     source: str
+    name: str | None = None
     label: str
     argv: tuple[str, ...]
     exit_code: int | None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from msgspec import Struct
@@ -33,6 +34,9 @@ class Head:
     env: dict[str, str] = field(default_factory=dict)
     prefix: tuple[str, ...] = ()
     skip_sources: tuple[str, ...] = ()
+    address: str | None = None  # Its ansible_host or name; None for this machine.
+    commands: dict[str, tuple[str, ...]] = field(default_factory=dict)  # The site's wrappers.
+    options: dict[str, Any] = field(default_factory=dict)  # Variables that only some schedulers have.
     plan: Plan = field(default_factory=Plan)
 
 
@@ -69,8 +73,17 @@ def _ssh_command(name: str, variables: Variables) -> tuple[str, ...] | None:
     return (*command, "--", get("ssh_host", "host") or name)
 
 
-def _for_checks(settings: Variables) -> Variables:
-    return {key: value for key, value in settings.items() if key not in known.HEAD and key not in known.MAIL}
+def _head(name: str, values: Variables, variables: Variables, plan: Plan, extra: known.Readers) -> Head:
+    ssh = _ssh_command(name, variables)
+    return Head(
+        name=name,
+        ssh=ssh,
+        address=ssh[-1] if ssh else None,
+        commands={k.removeprefix(known.WRAPPER): v for k, v in values.items() if k.startswith(known.WRAPPER)},
+        options={key: value for key, value in values.items() if key in extra},
+        plan=plan,
+        **{key: values[key] for key in known.HEAD.keys() - {"nodes"} if key in values},
+    )
 
 
 def _listed(head: str, groups: tuple[str, ...], hosts: Hosts) -> list[str]:
@@ -93,11 +106,17 @@ def _mail(heads: list[Variables]) -> dict[str, Any]:
     return mail
 
 
-def read_site(path: Path) -> Site:
-    hosts = read_hosts(path)
-    shared = known.ours(hosts.shared, "all")
-    settings = {name: known.ours(variables, name) for name, variables in hosts.variables.items()}
-    per_host = {name: own for name, values in settings.items() if (own := _for_checks(values))}
+def read_site(path: Path, extra: known.Readers = MappingProxyType({})) -> Site:
+    """`extra` are the head variables that schedulers add."""
+    hosts, readers = read_hosts(path), known.FIXED | dict(extra)
+    of_heads = known.HEAD.keys() | known.MAIL.keys() | extra.keys()
+
+    def for_checks(values: Variables) -> Variables:
+        return {k: v for k, v in values.items() if k not in of_heads and not k.startswith(known.WRAPPER)}
+
+    shared = known.ours(hosts.shared, "all", readers)
+    settings = {name: known.ours(variables, name, readers) for name, variables in hosts.variables.items()}
+    per_host = {name: own for name, values in settings.items() if (own := for_checks(values))}
     head_settings = {name: values for name, values in settings.items() if "scheduler" in values}
     listed = {
         name: _listed(name, values["nodes"], hosts) for name, values in head_settings.items() if "nodes" in values
@@ -109,21 +128,20 @@ def read_site(path: Path) -> Site:
         foreign = {host for other in listed.keys() - {name} for host in listed[other]}
         foreign.difference_update(listed.get(name, ()))
         plan = Plan(
-            head=_for_checks(values),
+            head=for_checks(values),
             hosts={host: own for host, own in per_host.items() if host not in foreign},
             listed=listed.get(name),
         )
-        options = {key: values[key] for key in known.HEAD.keys() - {"nodes"} if key in values}
-        heads.append(Head(name=name, ssh=_ssh_command(name, hosts.variables[name]), plan=plan, **options))
+        heads.append(_head(name, values, hosts.variables[name], plan, extra))
 
     distinct: dict[tuple[str, str], tuple[str, Any, str]] = {}
     for owner, values in [("all", shared), *settings.items()]:
-        for key in values.keys() - known.FIXED.keys():
+        for key in for_checks(values).keys() - known.EXPECTATIONS.keys():
             distinct.setdefault((key, repr(values[key])), (key, values[key], owner))
     return Site(
         path=path,
         heads=heads,
-        plan=Plan(head=_for_checks(shared), hosts=per_host),
+        plan=Plan(head=for_checks(shared), hosts=per_host),
         groups=hosts.groups,
         mail=_mail(list(head_settings.values()) or [shared]),
         check_settings=sorted(distinct.values(), key=lambda entry: entry[0]),

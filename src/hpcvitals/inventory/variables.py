@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hpcvitals.errors import InputError
@@ -65,7 +65,7 @@ def shell_words(value: Any) -> tuple[str, ...]:
         raise ValueError("words with matching quotes") from None
 
 
-def _environment(value: Any) -> dict[str, str]:
+def assignments(value: Any) -> dict[str, str]:
     pairs = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else shell_words(value)
     if not all(re.match(r"[A-Za-z_]\w*=", pair, re.ASCII) for pair in pairs):
         raise ValueError("NAME=value pairs")
@@ -86,7 +86,7 @@ HEAD: dict[str, Callable[[Any], Any]] = {
     "cluster": word,
     "nodes": names,
     "timeout": _seconds,
-    "env": _environment,
+    "env": assignments,
     "prefix": shell_words,
     "skip_sources": names,
 }
@@ -106,6 +106,15 @@ MAIL: dict[str, Callable[[Any], Any]] = {
     "smtp_ca_file": word,
 }
 FIXED = HEAD | EXPECTATIONS | MAIL
+WRAPPER = "command_"  # hpcvitals_command_<name>
+
+Readers = Mapping[str, Callable[[Any], Any]]
+
+
+def _command(value: Any) -> tuple[str, ...]:
+    if not (words := shell_words(value)):
+        raise ValueError("a command")
+    return words
 
 
 def _unusable(value: Any) -> str | None:
@@ -128,11 +137,12 @@ def read_value(name: str, value: Any, reader: Callable[[Any], Any], owner: str) 
         raise InputError(f"{name} of {owner} is {shown}, and must be {error}") from error
 
 
-def ours(variables: Variables, owner: str) -> Variables:
+def ours(variables: Variables, owner: str, readers: Readers) -> Variables:
     """Our variables without their prefix. A check's settings stay as written: only the check knows its types."""
     found = {}
     for name, value in variables.items():
         if name.lower().startswith((PREFIX, "hpcvitals-")):
             key = name.removeprefix(PREFIX)
-            found[key] = read_value(name, value, FIXED.get(key, lambda value: value), owner)
+            reader = _command if key.startswith(WRAPPER) else readers.get(key, lambda value: value)
+            found[key] = read_value(name, value, reader, owner)
     return found

@@ -1,6 +1,7 @@
 """Where raw output comes from: a live capture, snapshots, or saved files."""
 
-import re
+import dataclasses
+import os
 import shutil
 from argparse import Namespace
 from collections.abc import Sequence
@@ -9,14 +10,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hpcvitals.capture.live import Progress, record
-from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.capture.live import Progress, Questions, record
+from hpcvitals.capture.recording import Recording
 from hpcvitals.capture.saved import Opened
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Head, Plan, Site, read_site
+from hpcvitals.loading.saved_files import sort_saved_files
 from hpcvitals.model import SOURCES
-from hpcvitals.schedulers import SCHEDULERS, scheduler_named
-from hpcvitals.text import listing
+from hpcvitals.schedulers import HEAD_VARIABLES, SCHEDULERS, scheduler_named
+from hpcvitals.schedulers.interface import Scheduler
 from hpcvitals.text.zones import parse_zone
 
 
@@ -28,7 +30,7 @@ class Origin:
         at: str | None = None,
         timezone: str | None = None,
     ) -> None:
-        self.site: Site | None = read_site(inventory) if inventory else None
+        self.site: Site | None = read_site(inventory, HEAD_VARIABLES) if inventory else None
         self.snapshots = list(snapshots)
         self.at: datetime | None = None
         self.zone: tzinfo | None = None
@@ -60,11 +62,13 @@ class Origin:
 
     def recordings(self, progress: Progress | None = None) -> list[Recording]:
         if self.live:
-            return record([(h, scheduler_named(h.scheduler).questions()) for h in self._heads()], progress)
+            return record([(head, _questions(head)) for head in self._heads()], progress)
         opened = Opened()
         for path in self.snapshots:
             opened.add(path)
-        recordings = opened.recordings + _saved_files(opened)
+        recordings = opened.recordings + sort_saved_files(
+            opened, [h.scheduler for h in self.site.heads] if self.site else []
+        )
         return [_described(recording, self.site, len(recordings)) for recording in recordings]
 
     def _heads(self) -> list[Head]:
@@ -72,11 +76,27 @@ class Origin:
             raise InputError(f"no host in {self.site.path} has hpcvitals_scheduler, so there is no cluster to ask")
         if self.site:
             return self.site.heads
-        found = [name for name, scheduler in SCHEDULERS.items() if shutil.which(scheduler.program)]
-        if not found:
-            programs = ", ".join(scheduler.program for scheduler in SCHEDULERS.values())
-            raise InputError(f"no scheduler is on PATH ({programs}): give --inventory or --snapshot, or try demo")
-        return [Head(name="", scheduler=name) for name in found]
+        return [Head(name="", scheduler=_scheduler_here())]
+
+
+def _questions(head: Head) -> Questions:
+    scheduler = scheduler_named(head.scheduler)
+    return dataclasses.replace(scheduler.questions(head), scrub=scheduler.scrub)
+
+
+def _scheduler_here() -> str:
+    """A machine may have the client packages of several. The one that is set up, or first on PATH, is meant."""
+    folders = os.get_exec_path()
+
+    def rank(scheduler: Scheduler) -> tuple[bool, int, bool]:
+        position = next(i for i, folder in enumerate(folders) if shutil.which(scheduler.program, path=folder or "."))
+        named = any(name in os.environ for name in scheduler.setup_variables)
+        return not named, position, not any(map(os.path.exists, scheduler.setup_files))
+
+    if not (found := [scheduler for scheduler in SCHEDULERS.values() if shutil.which(scheduler.program)]):
+        programs = ", ".join(scheduler.program for scheduler in SCHEDULERS.values())
+        raise InputError(f"no scheduler is on PATH ({programs}): give --inventory or --snapshot, or try demo")
+    return min(found, key=rank).name
 
 
 def _parse_time(text: str) -> datetime:
@@ -86,56 +106,6 @@ def _parse_time(text: str) -> datetime:
     except ValueError:
         pass
     raise InputError(f"--at {text} is not an ISO time such as 2026-03-01T09:30:00Z")
-
-
-def _damage(data: bytes) -> str | None:
-    """What is wrong with a file that no scheduler recognises, if it was meant to be output."""
-    if data.lstrip()[:1] == b"{" and data.count(b"{") > data.count(b"}"):
-        return "is cut off"
-    if error := re.match(rb"\s*(?:[\w/-]+: )+(?:error|fatal|command not found|Permission denied)\b.*", data[:300]):
-        return f"holds an error message: {error[0].strip().decode(errors='replace')}"
-    return None
-
-
-def _refusal(file: Output) -> str:
-    if not file.stdout.strip():
-        return f"{file.label} is empty"
-    if damage := _damage(file.stdout):
-        return f"{file.label} {damage}"
-    if command := next(filter(None, (s.better_command(file.stdout) for s in SCHEDULERS.values())), None):
-        return f"{file.label} has cut or unnamed columns; save the output of `{command}` instead"
-    return f"{file.label} is not scheduler output that hpcvitals recognises"
-
-
-def _saved_files(opened: Opened) -> list[Recording]:
-    """Files that are named must all be usable. A folder may hold other things too."""
-    outputs: dict[str, list[Output]] = {}
-    others = []
-    for file in opened.files:
-        if name := next((name for name, s in SCHEDULERS.items() if s.recognises(file.stdout)), None):
-            outputs.setdefault(name, []).append(file)
-        elif file.required:
-            raise InputError(_refusal(file))
-        else:
-            others.append(file)
-    if not outputs and not opened.recordings:
-        raise InputError("there is no scheduler output to read" + (f": {_refusal(others[0])}" if others else ""))
-    # An empty file is accounted for if the command's error message was saved beside it.
-    explained = {re.sub(r"\.(std)?err$", "", file.label) for files in outputs.values() for file in files}
-    empty = [f.label for f in others if not f.stdout.strip() and not f.label.endswith("err")]
-    empty = [label for label in empty if label not in explained]
-    damaged = [f"{listing(empty, 3)} {'is' if len(empty) == 1 else 'are'} empty"] if empty else []
-    damaged += [f"{file.label} {damage}" for file in others if (damage := _damage(file.stdout))]
-    return [
-        Recording(
-            scheduler=name,
-            outputs=files,
-            file_time=opened.file_time,
-            ignored_files=tuple(file.label for file in others if file.stdout.strip()),
-            damaged_files=tuple(damaged),
-        )
-        for name, files in outputs.items()
-    ]
 
 
 def _overlaid(stored: Plan, given: Plan) -> Plan:

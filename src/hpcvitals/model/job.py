@@ -28,7 +28,9 @@ class Job(Struct, frozen=True, gc=False, kw_only=True):
     name: str | None = None
     user: str | None = None
     group: str | None = None
-    account: str | None = None
+    account: str | None = None  # Or project.
+    submit_host: str | None = None  # On HTCondor, its schedd.
+    universe: int | None = None  # HTCondor's.
     queues: tuple[str, ...] = ()  # A waiting job may name several.
     tasks: int | None = 1  # The waiting tasks of an array are one job.
     array_id: str | None = None
@@ -43,6 +45,7 @@ class Job(Struct, frozen=True, gc=False, kw_only=True):
     cpus: int | None = None
     memory: int | None = None
     gpus: int | None = None
+    disk: int | None = None
     node_count: int | None = None
     nodes: tuple[str, ...] = ()
 
@@ -68,10 +71,12 @@ class Job(Struct, frozen=True, gc=False, kw_only=True):
     restarts: int | None = None
 
     outcome: Outcome | None = None
+    still_listed: bool = False  # It has ended, and the scheduler's job list still has it.
     exit_code: int | None = None
     signal: int | None = None
     cpu_time: timedelta | None = None
     memory_used: int | None = None  # The peak of its largest process or task.
+    virtual_memory_used: int | None = None
 
     def __repr__(self) -> str:
         return f"<Job {self.id}: {self.outcome or self.state}>"
@@ -89,7 +94,7 @@ class User(Struct, frozen=True, gc=False, kw_only=True):
 class Share(Struct, frozen=True, gc=False, kw_only=True):
     """One row of the fairshare tree."""
 
-    kind: str  # "user" or "account"
+    kind: str  # "user", "group", "account", "class" or "qos"
     name: str
     parent: str | None = None
     usage: float | None = None  # In the scheduler's own unit.

@@ -9,6 +9,7 @@ Transition = Literal["completing", "powering up", "powering down", "rebooting"]
 
 class Node(Struct, frozen=True, gc=False, kw_only=True):
     name: str
+    host: str | None = None  # The machine, where it differs from the name, as for a PBS vnode.
     state: NodeState = "up"
     flags: tuple[str, ...] = ()  # The scheduler's own words for the state.
     reason: str | None = None
@@ -21,6 +22,10 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
 
     cpus: int | None = None
     cpus_used: int | None = None  # Assigned to jobs.
+    cpus_by_job: tuple[tuple[str, int], ...] = ()  # Job ids, with the CPUs that each holds here.
+    slots: int | None = None  # How many CPUs the scheduler may assign, where that is not `cpus`.
+    cpu_type: str | None = None
+    speed: float | None = None  # Relative to the site's reference node.
     threads_per_core: int | None = None
     oversubscription: int = 1  # How many jobs the site lets share one CPU.
     load: float | None = None  # Absolute, not per CPU.
@@ -31,6 +36,7 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
     gpus_used: int | None = None
     gpu_types: tuple[str, ...] = ()
 
+    network: str | None = None
     queues: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     kernel: str | None = None

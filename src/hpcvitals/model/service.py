@@ -8,6 +8,7 @@ SOURCES = {
     "services": "the daemons' status",
     "nodes": "the node list",
     "jobs": "the job list",
+    "job_details": "the details of each job",
     "queues": "the queue list",
     "reservations": "reservations",
     "exclusions": "the nodes that waiting jobs exclude",
@@ -21,7 +22,7 @@ SOURCES = {
 
 class Service(Struct, frozen=True, gc=False, kw_only=True):
     name: str
-    role: Literal["controller", "backup", "accounting", "collector", "schedd"]
+    role: Literal["controller", "backup", "scheduler", "accounting", "collector", "schedd"]
     host: str | None = None
     responding: bool | None = None  # None: it was asked, and the answer says neither.
     problem: str | None = None

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec.structs import replace as replace_fields
+
 from hpcvitals.loading import Target
 from hpcvitals.model import Cluster, Source
 from hpcvitals.plugin.catalogue import Check
@@ -33,7 +35,7 @@ class Batch:
 
 
 def _partly_failed(source: Source) -> Source:
-    return Source(name=source.name, status="failed", detail=listing(source.unreadable, 3), unreadable=source.unreadable)
+    return replace_fields(source, status="failed", detail=listing(source.unreadable, 3))
 
 
 def plan_batches(

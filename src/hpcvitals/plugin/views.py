@@ -65,4 +65,5 @@ def cluster_view(cluster: Cluster) -> ClusterView:
         cpus=capacity(cluster.nodes, "cpus"),
         jobs=dict(Counter(job.state for job in cluster.jobs)) if "jobs" in has else None,
         commands=dict(scheduler_named(cluster.scheduler).remedies),
+        separator=scheduler_named(cluster.scheduler).separator,
     )

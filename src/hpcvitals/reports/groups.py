@@ -145,11 +145,16 @@ def remedies(group: Group, results: Results) -> list[tuple[str, str]]:
     if not check or not cluster or first.status == "unknown" or group.mixed:
         return []
     names = list(dict.fromkeys(printable(finding.array_id or finding.subject) for finding in group.findings))
-    arguments = {"node": [fold(names)], "job": [",".join(names)]}.get(first.kind, names)
+    if first.kind not in ("node", "job"):
+        arguments = list(map(shlex.quote, names))
+    elif cluster.separator is None:
+        arguments = [shlex.quote(fold(names) if first.kind == "node" else ",".join(names))]
+    else:
+        arguments = [cluster.separator.join(map(shlex.quote, names))]
     if sum(map(len, arguments)) > _MOST_IN_COMMAND:
         return []
     return [
-        (when, "\n".join(dict.fromkeys(template.replace("{}", shlex.quote(word)) for word in arguments)))
+        (when, "\n".join(dict.fromkeys(template.replace("{}", word) for word in arguments)))
         for action, when in check.remedies.items()
         if (template := cluster.commands.get(action))
     ]

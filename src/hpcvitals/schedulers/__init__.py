@@ -5,6 +5,7 @@ from hpcvitals.schedulers.interface import Scheduler
 from hpcvitals.schedulers.slurm import SLURM
 
 SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM,)}
+HEAD_VARIABLES = {name: read for scheduler in SCHEDULERS.values() for name, read in scheduler.variables.items()}
 
 
 def scheduler_named(name: str) -> Scheduler:

@@ -19,31 +19,42 @@ from hpcvitals.text.zones import parse_zone
 _Record = TypeVar("_Record", bound=Struct)
 
 # Figures that one output may have and another lack, and that do not change with a record's state.
-_FILLABLE = {"name", "user", "group", "account", "cpu_time", "memory_used", "gpus_used", "kernel", "host"}
+_FILLABLE = {
+    "name",
+    "user",
+    "group",
+    "account",
+    "cpu_time",
+    "memory_used",
+    "virtual_memory_used",
+    "gpus_used",
+    "kernel",
+    "host",
+}
 
 
-def _read(scheduler: Scheduler, output: Output, clock: Clock) -> Reading:
+def _read(scheduler: Scheduler, output: Output, clock: Clock) -> list[Reading]:
     try:
-        reading = scheduler.read(output, clock)
+        readings = scheduler.read(output, clock)
     except Damaged as damage:
-        source = output.source or damage.source
-        if output.required or source is None:
+        sources = dict.fromkeys((output.source, *damage.sources) if output.source else damage.sources)
+        if output.required or not sources:
             raise InputError(f"{output.label} {damage}") from damage
-        if output.source:
-            return Reading(source, "failed", f"the output of {output.label} {damage}")
-        return Reading(source, "failed", f"{output.label} {damage}", damage=f"{output.label} {damage}")
-    reading.unreadable = [f"{output.label} {problem}" for problem in reading.unreadable]
-    if reading.unreadable and not output.source:
-        reading.damage = listing(reading.unreadable, 1)
-    return reading
+        detail = f"{'the output of ' if output.source else ''}{output.label} {damage}"
+        return [Reading(name, "failed", detail, damage=None if output.source else detail) for name in sources]
+    for reading in readings:
+        reading.unreadable = [f"{output.label} {problem}" for problem in reading.unreadable]
+        if reading.unreadable and not output.source:
+            reading.damage = listing(reading.unreadable, 1)
+    return readings
 
 
 def _note_disagreements(readings: list[Reading]) -> None:
     """Files from different moments would otherwise be judged by whichever came first."""
-    seen: dict[tuple[type, str], str | None] = {}
+    seen: dict[tuple[type, int, str], str | None] = {}
     for reading in readings:
         records: list[Node | Queue] = [*reading.nodes, *(queue for queue in reading.queues if queue.state)]
-        if names := [r.name for r in records if seen.setdefault((type(r), r.name), r.state) != r.state]:
+        if names := [r.name for r in records if seen.setdefault((type(r), reading.trust, r.name), r.state) != r.state]:
             reading.unreadable.append(f"the data gives two states for {listing(names, 3)}; was it all saved at once?")
 
 
@@ -65,7 +76,8 @@ def _source(name: str, readings: list[Reading]) -> Source:
     if good:
         unreadable = [problem for reading in good for problem in reading.unreadable]
         unreadable += [str(reading.detail) for reading in bad]
-        return Source(name=name, detail=good[0].detail, unreadable=tuple(unreadable))
+        silent = next(filter(None, (reading.silent_service for reading in bad)), None)
+        return Source(name=name, detail=good[0].detail, unreadable=tuple(unreadable), silent_service=silent)
     first = min(bad or readings, key=lambda reading: reading.silent_service is None)
     return Source(name=name, status=first.status, detail=first.detail, silent_service=first.silent_service)
 
@@ -115,7 +127,8 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
     scheduler = scheduler_named(recording.scheduler)
     zone = zone or _zone(recording, scheduler)
     clock = Clock(zone or UTC)
-    readings = sorted((_read(scheduler, out, clock) for out in recording.outputs), key=lambda r: -r.trust)
+    readings = [reading for output in recording.outputs for reading in _read(scheduler, output, clock)]
+    readings = sorted((r for r in readings if r.source not in recording.left_out), key=lambda r: -r.trust)
     _note_disagreements(readings)
     if at and not at.tzinfo:
         at = at.replace(tzinfo=zone or UTC)
@@ -127,6 +140,9 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
         sources[name] = _source(name, [reading for reading in readings if reading.source == name])
     # Where the scheduler listed its jobs, accounting's lagging view of unfinished ones is no help.
     listed = "jobs" in sources and sources["jobs"].status != "absent"
+    for reading in readings:
+        if reading.source == "jobs":
+            reading.jobs = [replace(job, still_listed=True) if job.state == "ended" else job for job in reading.jobs]
     jobs = (
         [job for job in r.jobs if job.state == "ended"] if listed and r.source == "accounting" else r.jobs
         for r in sorted(readings, key=lambda r: r.source == "accounting")
@@ -134,6 +150,7 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
     draft = Draft(
         now.astimezone(UTC),
         sources,
+        readings,
         services=_merged((r.services for r in readings), lambda service: service.name),
         queues=_merged((r.queues for r in readings), lambda queue: queue.name),
         nodes=_merged((r.nodes for r in readings), lambda node: node.name),
@@ -161,5 +178,5 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
         reservations=tuple(draft.reservations),
         shares=tuple(draft.shares),
         sources=sources,
-        damaged_files=(*recording.damaged_files, *filter(None, (reading.damage for reading in readings))),
+        damaged_files=(*recording.damaged_files, *dict.fromkeys(r.damage for r in readings if r.damage)),
     )

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import IntEnum
 from typing import Literal
 
 from hpcvitals.capture.live import Questions
 from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.inventory import Head
+from hpcvitals.inventory.variables import Readers
 from hpcvitals.model import Job, Node, Queue, Reservation, Service, Share, Source
 from hpcvitals.schedulers.clock import Clock
 
@@ -14,9 +17,9 @@ from hpcvitals.schedulers.clock import Clock
 class Damaged(Exception):
     """Output that cannot be trusted. The message follows its label: "is cut off"."""
 
-    def __init__(self, message: str, source: str | None = None) -> None:
+    def __init__(self, message: str, *sources: str) -> None:
         super().__init__(message)
-        self.source = source
+        self.sources = sources
 
 
 @dataclass(kw_only=True)
@@ -49,6 +52,7 @@ class Draft(Records):
 
     now: datetime
     sources: dict[str, Source]
+    readings: list[Reading]  # As they were before merging, the most trusted first.
     name: str | None = None
     version: str | None = None
 
@@ -56,17 +60,32 @@ class Draft(Records):
         return source in self.sources and self.sources[source].status == "ok"
 
 
+class Match(IntEnum):
+    """How sure a scheduler is that a saved file is its own."""
+
+    NO = 0
+    MAYBE = 1  # The format is shared, as qstat -f is. The other files and the inventory decide.
+    SURE = 2
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scheduler:
     name: str
-    program: str  # If this is on PATH, the machine has the scheduler.
-    questions: Callable[[], Questions]
-    recognises: Callable[[bytes], bool]
+    # How to tell that this machine has it: a program on PATH, and what shows that it is set up.
+    program: str
+    setup_variables: tuple[str, ...] = ()
+    setup_files: tuple[str, ...] = ()
+    questions: Callable[[Head], Questions]
+    variables: Readers = field(default_factory=dict)  # Its own head variables, which arrive in Head.options.
+    recognises: Callable[[bytes], Match]
     # For output that is this scheduler's but holds too little: the command to save instead.
     better_command: Callable[[bytes], str | None]
-    read: Callable[[Output, Clock], Reading]
+    scrub: Callable[[bytes], bytes] = lambda data: data  # Cuts jobs' environments out of any output.
+    prints_nothing: bool = False  # Some of its commands answer "none" with empty output.
+    read: Callable[[Output, Clock], list[Reading]]  # One for each source that the output holds.
     complete: Callable[[Draft, Recording], None]  # Works out what takes more than one output.
     remedies: Mapping[str, str]  # Commands to print, never to run. {} stands for the subjects.
+    separator: str | None = None  # Between subjects in a remedy. None: commas, with nodes folded.
     zone_of: Callable[[bytes], str | None] = lambda data: None
 
 

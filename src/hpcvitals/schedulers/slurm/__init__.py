@@ -6,10 +6,12 @@ from hpcvitals.schedulers.slurm import complete, daemons_text, formats, question
 SLURM = Scheduler(
     name="slurm",
     program="scontrol",
-    questions=questions.questions,
+    setup_variables=("SLURM_CONF",),
+    setup_files=("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"),
+    questions=lambda head: questions.questions(),
     recognises=formats.recognises,
     better_command=formats.better_command,
-    read=formats.read,
+    read=lambda output, clock: [formats.read(output, clock)],
     complete=complete.complete,
     zone_of=daemons_text.zone_of,
     remedies={

@@ -6,7 +6,7 @@ from functools import partial
 
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.interface import Damaged, Reading, failure_of
+from hpcvitals.schedulers.interface import Damaged, Match, Reading, failure_of
 from hpcvitals.schedulers.slurm import (
     accounting,
     daemons_text,
@@ -97,9 +97,10 @@ def _saved_error(head: str) -> str | None:
     return next((source for pattern, source in _ERRORS.items() if pattern.search(head)), None)
 
 
-def recognises(data: bytes) -> bool:
+def recognises(data: bytes) -> Match:
+    """Never sure: we look for one line or key, which another scheduler's free text could hold."""
     head = _head(data)
-    return bool(json_document.source_of(data) or _reader(head) or _saved_error(head))
+    return Match.MAYBE if json_document.source_of(data) or _reader(head) or _saved_error(head) else Match.NO
 
 
 def better_command(data: bytes) -> str | None:

@@ -1,0 +1,77 @@
+"""Telling whose output each saved file is, and what is wrong with those that are nobody's."""
+
+import re
+from collections import Counter
+
+from msgspec.structs import replace
+
+from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.capture.saved import Opened
+from hpcvitals.errors import InputError
+from hpcvitals.schedulers import SCHEDULERS
+from hpcvitals.schedulers.interface import Match
+from hpcvitals.text import listing
+
+
+def _damage(data: bytes) -> str | None:
+    """What is wrong with a file that no scheduler recognises, if it was meant to be output."""
+    if data.lstrip()[:1] == b"{" and data.count(b"{") > data.count(b"}"):
+        return "is cut off"
+    if error := re.match(rb"\s*(?:[\w/-]+: )+(?:error|fatal|command not found|Permission denied)\b.*", data[:300]):
+        return f"holds an error message: {error[0].strip().decode(errors='replace')}"
+    return None
+
+
+def _refusal(file: Output) -> str:
+    if not file.stdout.strip():
+        return f"{file.label} is empty"
+    if damage := _damage(file.stdout):
+        return f"{file.label} {damage}"
+    if command := next(filter(None, (s.better_command(file.stdout) for s in SCHEDULERS.values())), None):
+        return f"{file.label} has cut or unnamed columns; save the output of `{command}` instead"
+    return f"{file.label} is not scheduler output that hpcvitals recognises"
+
+
+def _owners(files: list[Output], preferred: list[str]) -> list[str | None]:
+    """Each file's scheduler. Where several would take it, the other files decide, then the inventory."""
+    matches = [{name: scheduler.recognises(file.stdout) for name, scheduler in SCHEDULERS.items()} for file in files]
+    votes = Counter(name for found in matches for name, match in found.items() if match is Match.SURE)
+    owners = []
+    for found in matches:
+        takers = [name for name, match in found.items() if match]
+        owners.append(max(takers, key=lambda name: (found[name], votes[name], name in preferred), default=None))
+    return owners
+
+
+def sort_saved_files(opened: Opened, preferred: list[str]) -> list[Recording]:
+    """One recording for each scheduler. Files that are named must all be usable; a folder may hold other things."""
+    outputs: dict[str, list[Output]] = {}
+    others = []
+    for file, owner in zip(opened.files, _owners(opened.files, preferred), strict=True):
+        if owner:
+            outputs.setdefault(owner, []).append(replace(file, stdout=SCHEDULERS[owner].scrub(file.stdout)))
+        elif file.required:
+            raise InputError(_refusal(file))
+        else:
+            others.append(file)
+    if not outputs and not opened.recordings:
+        raise InputError("there is no scheduler output to read" + (f": {_refusal(others[0])}" if others else ""))
+    # An empty file is accounted for if the command's error message was saved beside it.
+    explained = {re.sub(r"\.(std)?err$", "", file.label) for files in outputs.values() for file in files}
+    empty = [f.label for f in others if not f.stdout.strip() and not f.label.endswith("err")]
+    empty = [label for label in empty if label not in explained]
+    ignored = [file.label for file in others if file.stdout.strip()]
+    if outputs and all(SCHEDULERS[name].prints_nothing for name in outputs):
+        ignored, empty = ignored + [f"{label} (empty)" for label in empty], []
+    damaged = [f"{listing(empty, 3)} {'is' if len(empty) == 1 else 'are'} empty"] if empty else []
+    damaged += [f"{file.label} {damage}" for file in others if (damage := _damage(file.stdout))]
+    return [
+        Recording(
+            scheduler=name,
+            outputs=files,
+            file_time=opened.file_time,
+            ignored_files=tuple(ignored),
+            damaged_files=tuple(damaged),
+        )
+        for name, files in outputs.items()
+    ]
