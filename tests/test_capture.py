@@ -147,6 +147,15 @@ def test_environment_prefix_and_sources_to_leave_out(cli, stand_ins, write, tmp_
     assert [(env["ODD"], env["VIA"]) for _, env in asked(tmp_path)] == [("a b;`id`", "prefix")] * 8
 
 
+def test_a_wrapper_replaces_a_command_and_stays_out_of_the_snapshot(cli, stand_ins, write, tmp_path):
+    saved = write("secret-place/nodes", "NodeName=n01 CPUTot=1 State=DOWN\n")
+    done = cli("run", "-i", write("hosts", f"{LOCAL_HEAD} hpcvitals_command_nodes='cat {saved}'"), env=stand_ins)
+    assert ("node_down", "n01", "warning") in done.verdicts
+    assert b"secret-place" not in zipfile.ZipFile(tmp_path / "hpcvitals-out/snapshot.zip").read("manifest.json")
+    misspelt = write("hosts", f"{LOCAL_HEAD} hpcvitals_command_node=true")
+    assert cli("run", "-i", misspelt, env=stand_ins).refused("hpcvitals_command_node", "nodes")
+
+
 def test_commands_that_are_not_installed(cli, write):
     done = cli("run", "-i", write("hosts", f"{LOCAL_HEAD} hpcvitals_env=PATH=/nowhere"))
     assert (done.code, {status for _, _, status in done.verdicts}) == (3, {"unknown"})

@@ -101,6 +101,20 @@ class QueueView(Struct, kw_only=True):
     waiting: int | None
 
 
+class DemandView(Struct, kw_only=True):
+    """Jobs that ask for the same."""
+
+    cpus: int | None
+    memory: int | None
+    disk: int | None
+    gpus: int
+    owners: str
+    waiting: int
+    running: int
+    could_start: int | None
+    fits_no_node: bool
+
+
 class ClusterView(Struct, kw_only=True):
     name: str
     scheduler: str
@@ -111,6 +125,7 @@ class ClusterView(Struct, kw_only=True):
     queues: list[QueueView] | None
     cpus: Capacity | None
     jobs: dict[str, int] | None  # By state.
+    waiting_for: list[DemandView] = []
     commands: dict[str, str] = {}
     separator: str | None = None  # Between subjects in a command. None: commas, with nodes folded.
 

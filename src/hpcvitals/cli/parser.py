@@ -7,7 +7,7 @@ from typing import NoReturn
 from hpcvitals import __version__, options
 from hpcvitals.errors import InputError
 
-TABLES = ("nodes", "jobs", "history", "fairshare", "queues", "users")
+TABLES = ("nodes", "jobs", "history", "fairshare", "queues", "users", "pressure")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -56,7 +56,9 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, action: str, summary: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
+        added = commands.add_parser(
+            name, help=summary, description=summary[0].upper() + summary[1:] + ".", allow_abbrev=False
+        )
         added.set_defaults(action=action)
         return added
 
@@ -94,4 +96,7 @@ def build_parser() -> argparse.ArgumentParser:
     init = command("init", "init:init", "write an inventory from the cluster as it is")
     _add_source(init)
     init.add_argument("-o", "--output", type=Path, metavar="FILE", help="a new file to write (default: print it)")
+
+    hook = command("hook", "hook:hook", "print the server hook that stops jobs from overcommitting a node")
+    hook.add_argument("scheduler", choices=("pbs",))
     return parser

@@ -11,6 +11,7 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from hpcvitals.cli.checks import validate_inventory
+from hpcvitals.cli.pressure import CSV_HEADER, as_csv_cell
 from hpcvitals.cli.progress import capture, progress
 from hpcvitals.cli.tables import TABLES, Row, Table
 from hpcvitals.errors import InputError
@@ -18,6 +19,8 @@ from hpcvitals.loading import Origin, Target, load
 from hpcvitals.model import SOURCES
 from hpcvitals.results import EXIT_CODES
 from hpcvitals.text import duration, fold, printable, size
+
+_HEADINGS = {"cpus_free": "free", "memory_free": "free", "memory_free_per_cpu": "per_cpu", "cpus_by_job": "job:cpus"}
 
 
 def _plain(value: Any) -> Any:
@@ -28,9 +31,15 @@ def _plain(value: Any) -> Any:
     return value
 
 
+def _joined(items: tuple[str, ...] | dict[str, int | None]) -> str:
+    if isinstance(items, dict):
+        return ",".join(name if number is None else f"{name}:{number}" for name, number in items.items())
+    return ",".join(items)
+
+
 def _for_spreadsheet(value: Any) -> Any:
-    if isinstance(value, tuple):
-        value = ",".join(value)
+    if isinstance(value, tuple | dict):
+        value = _joined(value)
     if not isinstance(value, str):
         return _plain(value)
     # A leading quote keeps a spreadsheet from running a job's name as a formula.
@@ -38,10 +47,12 @@ def _for_spreadsheet(value: Any) -> Any:
 
 
 def _for_people(key: str, value: Any) -> str:
-    if value is None or value == ():
+    if value is None or value == () or value == {}:
         return "-"
-    if isinstance(value, tuple):
-        return printable(fold(value) if key == "nodes" else ",".join(value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, tuple | dict):
+        return printable(fold(value) if key == "nodes" else _joined(value))
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M}Z"
     if isinstance(value, timedelta):
@@ -53,7 +64,11 @@ def _for_people(key: str, value: Any) -> str:
 
 def _print_table(rows: list[Row], keys: list[str]) -> None:
     """By hand, since rich takes minutes to lay out 100,000 rows."""
-    lines = [[key.upper() for key in keys], *([_for_people(key, row[key]) for key in keys] for row in rows)]
+    keys = [key for key in keys if not rows or any(row[key] not in (None, (), {}) for row in rows)]
+    lines = [
+        [_HEADINGS.get(key, key).upper() for key in keys],
+        *([_for_people(key, row[key]) for key in keys] for row in rows),
+    ]
     widths = [min(40, max(cell_len(line[column]) for line in lines)) for column in range(len(keys))]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     while room and sum(widths) + 2 * len(keys) - 2 > room and max(widths) > 8:
@@ -72,6 +87,9 @@ def _fitted(cell: str, width: int, cut: bool) -> str:
 def _print(rows: list[Row], table: Table, form: str, several: bool) -> None:
     if form == "json":
         print("[" + ",\n ".join(json.dumps(row, default=_plain) for row in rows) + "]")
+    elif form == "csv" and table is TABLES["pressure"]:
+        cells = ([_for_spreadsheet(as_csv_cell(row[key])) for key in CSV_HEADER] for row in rows)
+        csv.writer(sys.stdout, lineterminator="\n").writerows([CSV_HEADER.values(), *cells])
     elif form == "csv":
         keys = ["cluster"] * several + table.keys
         writer = csv.writer(sys.stdout, lineterminator="\n")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from hpcvitals.cli.pressure import CSV_HEADER, pressure_rows
 from hpcvitals.model import Cluster, Job
 from hpcvitals.text import natural_key
 
@@ -28,7 +29,8 @@ def _in_order(jobs: tuple[Job, ...]) -> list[Job]:
 
 _NODE = (
     "name state reason cpus cpus_used memory gpus load flags reason_by since memory_assigned memory_used "
-    "gpus_used features queues kernel daemon_version booted"
+    "gpus_used features queues kernel daemon_version booted host slots cpu_type speed network cpus_free "
+    "memory_free memory_free_per_cpu cpus_by_job"
 )
 _JOB = (
     "id name user state cpus nodes account queues tasks reason memory gpus node_count submitted started "
@@ -53,6 +55,17 @@ def _counted(jobs: tuple[Job, ...], cluster: Cluster) -> Row:
 
 def _total(figures: list[int | None]) -> int | None:
     return None if not figures or None in figures else sum(filter(None, figures))
+
+
+def _nodes(cluster: Cluster) -> Iterator[Row]:
+    for node in cluster.nodes:
+        # A job over several nodes does not say how many of its CPUs are on each.
+        held: dict[str, int | None] = dict(node.cpus_by_job) or {
+            job.id: job.cpus if len(job.nodes) == 1 else None for job in cluster.jobs_on(node)
+        }
+        cpus, memory = (node.cpus_free, node.memory_free) if node.running else (None, None)
+        each = memory // cpus if cpus and memory is not None else None
+        yield _fields(node, _NODE, cpus_free=cpus, memory_free=memory, memory_free_per_cpu=each, cpus_by_job=held)
 
 
 def _queues(cluster: Cluster) -> Iterator[Row]:
@@ -82,9 +95,10 @@ def _table(sources: str, rows: Callable[[Cluster], Iterator[Row]], keys: str, br
 TABLES = {
     "nodes": _table(
         "nodes",
-        lambda cluster: (_fields(node, _NODE) for node in cluster.nodes),
+        _nodes,
         _NODE,
-        "name state cpus cpus_used load memory gpus reason",
+        "name state cpus cpus_free load memory memory_free memory_free_per_cpu gpus cpu_type speed features "
+        "cpus_by_job reason",
     ),
     "jobs": _table(
         "jobs",
@@ -100,5 +114,11 @@ TABLES = {
     ),
     "fairshare": _table("fairshare", lambda cluster: (_fields(share, _SHARE) for share in cluster.shares), _SHARE),
     "queues": _table("queues", _queues, _QUEUE),
+    "pressure": _table(
+        "jobs",
+        pressure_rows,
+        " ".join(CSV_HEADER),
+        "cpus memory_gib disk_gib gpus idle active held could_start fits_no_node owners",
+    ),
     "users": _table("jobs accounting", _users, _USER),
 }

@@ -49,6 +49,17 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
         """Switched on and reporting, so that its load and memory figures are current."""
         return self.state not in ("down", "off") and self.transition in (None, "completing")
 
+    @property
+    def cpus_free(self) -> int | None:
+        total = self.cpus if self.slots is None else self.slots
+        return None if total is None or self.cpus_used is None else max(0, total - self.cpus_used)
+
+    @property
+    def memory_free(self) -> int | None:
+        """What is neither in use nor promised to a job."""
+        taken = [figure for figure in (self.memory_used, self.memory_assigned) if figure is not None]
+        return max(0, self.memory - max(taken)) if taken and self.memory is not None else None
+
     def __repr__(self) -> str:
         return f"<Node {self.name}: {self.state}>"
 

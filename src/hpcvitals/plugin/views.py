@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 
 from hpcvitals.model import Cluster, Node, Queue
-from hpcvitals.results import Capacity, ClusterView, NodeView, QueueView
+from hpcvitals.model.pressure import Supply, demands
+from hpcvitals.results import Capacity, ClusterView, DemandView, NodeView, QueueView
 from hpcvitals.schedulers import scheduler_named
+from hpcvitals.text import listing
 
 
 def capacity(nodes: Iterable[Node], resource: str) -> Capacity | None:
@@ -40,6 +43,26 @@ def queue_view(cluster: Cluster, queue: Queue) -> QueueView:
     )
 
 
+def demand_views(cluster: Cluster, most: int = 8) -> list[DemandView]:
+    """The kinds of job that wait most, and a few more that can never fit."""
+    supply, waited_for = Supply(cluster), [demand for demand in demands(cluster) if demand.counts["idle"]]
+    hopeless = islice(filter(supply.fits_no_node, waited_for[most:]), most)
+    return [
+        DemandView(
+            cpus=demand.shape.cpus,
+            memory=demand.jobs[0].memory,
+            disk=demand.jobs[0].disk,
+            gpus=demand.shape.gpus,
+            owners=listing(sorted({job.user for job in demand.jobs if job.user and job.state == "pending"}), 3),
+            waiting=demand.counts["idle"],
+            running=demand.counts["active"],
+            could_start=supply.could_start(demand),
+            fits_no_node=supply.fits_no_node(demand),
+        )
+        for demand in (*waited_for[:most], *hopeless)
+    ]
+
+
 def cluster_view(cluster: Cluster) -> ClusterView:
     has = {name for name, source in cluster.sources.items() if source.status == "ok"}
     nodes = [
@@ -64,6 +87,7 @@ def cluster_view(cluster: Cluster) -> ClusterView:
         queues=[queue_view(cluster, queue) for queue in cluster.queues] if "queues" in has else None,
         cpus=capacity(cluster.nodes, "cpus"),
         jobs=dict(Counter(job.state for job in cluster.jobs)) if "jobs" in has else None,
+        waiting_for=demand_views(cluster) if "jobs" in has else [],
         commands=dict(scheduler_named(cluster.scheduler).remedies),
         separator=scheduler_named(cluster.scheduler).separator,
     )

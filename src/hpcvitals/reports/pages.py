@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoes
 from hpcvitals.files import bundled
 from hpcvitals.reports import groups, verdict
 from hpcvitals.results import WORST_FIRST, ClusterView, NodeView, Results
-from hpcvitals.text import count, fold, printable
+from hpcvitals.text import count, fold, printable, size
 
 _MOST_ROWS = 6000  # In the whole report, to keep it small. results.json has every finding.
 _MOST_RACKS = 40
@@ -30,6 +30,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
+        size=size,
         label=groups.label,
         shorten=groups.shorten,
         number=lambda value: f"{value:,}",
