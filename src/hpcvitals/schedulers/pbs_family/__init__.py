@@ -1,0 +1,1 @@
+"""The formats that OpenPBS, PBS Professional and Torque inherited from the same ancestor."""

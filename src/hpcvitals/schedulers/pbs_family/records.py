@@ -1,0 +1,118 @@
+"""Cutting `qstat -f`, `-Qf`, `-Bf`, `pbs_rstat -f` and `pbsnodes -a` text into records."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
+
+from hpcvitals.schedulers.interface import Damaged
+
+_Built = TypeVar("_Built")
+
+_ATTRIBUTE = re.compile(r"([ \t]*)([A-Za-z_][\w.\[\]:-]*) =(?: |$)")
+_NODE_NAME = re.compile(r"[\w\[][^\s=]*\s*")
+
+
+class Record(NamedTuple):
+    name: str
+    attributes: dict[str, str]
+    line: int
+
+
+def qstat_records(text: str, heading: str, *sources: str) -> list[Record]:
+    """`heading` is "Job Id", "Queue", "Server" or "Resv ID". `sources` are those that a cut spoils."""
+    start = re.compile(rf" *{heading}: *(\S+)\s*", re.IGNORECASE)
+    records: list[Record] = []
+    attributes: dict[str, str] = {}
+    key, indent, closed = "", None, True
+    for at, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            closed = closed or not line.startswith("\t")
+            continue
+        if (match := _ATTRIBUTE.match(line)) and records and (indent is None or match[1] == indent):
+            key, indent = match[2], match[1]
+            attributes.setdefault(key, line[match.end() :])
+        elif match := start.fullmatch(line):
+            key, indent, attributes = "", None, {}
+            records.append(Record(match[1], attributes, at))
+        elif key and not closed:
+            attributes[key] += _continuation(line, len(indent or ""))
+        else:
+            continue
+        closed = False
+    return _finished(records, text, sources)
+
+
+def _continuation(line: str, indent: int) -> str:
+    if line[0] == "\t":
+        return line[1:]
+    if line.startswith(" " * (indent + 2)):  # A tab that pasting turned into spaces.
+        return line.lstrip(" ")
+    return "\n" + line
+
+
+def node_records(text: str, *sources: str) -> list[Record]:
+    lines = text.split("\n")
+    records: list[Record] = []
+    attributes: dict[str, str] = {}
+    key = ""
+    for at, line in enumerate(lines, 1):
+        if not line.strip():
+            key = ""
+        elif (match := _ATTRIBUTE.match(line)) and match[1]:
+            key = match[2]
+            attributes.setdefault(key, line[match.end() :])
+        elif _NODE_NAME.fullmatch(line) and _opens_node(lines[at : at + 1], attributes if key else None):
+            key, attributes = "", {}
+            records.append(Record(line.strip(), attributes, at))
+        elif key:
+            attributes[key] += line[1:] if line[0] == "\t" else "\n" + line
+    return _finished(records, text, sources)
+
+
+def _opens_node(following: list[str], open_record: dict[str, str] | None) -> bool:
+    """A lone word may also be the second line of a note. After a name, the attributes start again."""
+    match = _ATTRIBUTE.match(following[0]) if following else None
+    if open_record is None:
+        return bool(match) or not any(line.strip() for line in following)
+    return bool(match and (match[2] in open_record or match[2] in ("Mom", "state")))
+
+
+def _finished(records: list[Record], text: str, sources: tuple[str, ...]) -> list[Record]:
+    if records and _cut_off(records, text):
+        raise Damaged("is cut off", *sources)
+    for record in records:
+        for key, value in record.attributes.items():
+            record.attributes[key] = value.strip()
+    return records
+
+
+def _cut_off(records: list[Record], text: str) -> bool:
+    """Every record ends in a blank line, but copying often loses the last. Then the other records tell."""
+    tail = text[len(text.rstrip()) :]
+    if tail.count("\n") > 1:
+        return False
+    *others, last = (record.attributes for record in records)
+    if not last:
+        return True
+    if not others:
+        return "\n" not in tail and not re.search(r"\n(?:\t|.* = ).*\Z", text[-5000:].rstrip()) and len(text) < 5000
+    if set(others[0]).intersection(*others[1:]) - set(last):
+        return True
+    if "\n" in tail:
+        return False
+    final_line = text[text.rfind("\n") + 1 :]
+    in_a_value = final_line.startswith("\t") or " = " in final_line
+    return not in_a_value or next(reversed(last)) not in {next(reversed(other), None) for other in others}
+
+
+def each(records: Iterable[Record], build: Callable[[Record], _Built], unreadable: list[str]) -> list[_Built]:
+    """What `build` makes of each record. One that it cannot read is noted, and the rest are kept."""
+    built = []
+    for record in records:
+        try:
+            built.append(build(record))
+        except KeyError as error:
+            unreadable.append(f"line {record.line}: {record.name} has no {error.args[0]}")
+        except (ValueError, OverflowError) as error:
+            unreadable.append(f"line {record.line}: {record.name}: {error}")
+    return built

@@ -1,0 +1,81 @@
+"""Cutting jobs' environments out of text, JSON and XML. Line numbers stay as they were.
+
+The arguments of qsub go too, since `-v NAME=value` is among them.
+"""
+
+import re
+from collections.abc import Callable
+
+_NAMES = rb"(?:Variable_List|Submit_arguments|submit_args)"
+_TEXT = re.compile(rb"\n([ \t]*)" + _NAMES + rb" =")
+_JSON = re.compile(rb'"' + _NAMES + rb'"\s*:\s*')
+_XML = re.compile(rb"<(" + _NAMES + rb")>(.*?)(?=</\1>|\n<Jobinfo>|\Z)", re.DOTALL)
+
+# A variable with newlines can look like attributes, so only one of these ends it.
+_FOLLOWERS = (
+    rb"euser egroup hashname hop_count queue_rank queue_type sched_hint comment etime [eE]xit_status run_count "
+    rb"run_version eligible_time accrue_type Stageout_status Submit_arguments submit_args Variable_List "
+    rb"executable array array_\w+ job_array_\w+ estimated\.\w+ history_timestamp project [sS]ubmit_[hH]ost "
+    rb"start_time start_count comp_time Walltime\.Remaining fault_tolerant job_radix total_runtime umask "
+    rb"init_work_dir exec_\w+ Resource_List\.\S+ resources_\w+\.\S+ req_information\.\S+ reserve_\w+ depend "
+    rb"obittime substate [cmqs]time Hold_Types Job_Name Job_Owner job_state queue server"
+)
+_TEXT_END = re.compile(
+    rb"\n(?:([ \t]*)(" + _FOLLOWERS.replace(b" ", b"|") + rb") = |[ \t]*\n\s*(?:Job Id|Resv ID): ?\S+[ \t]*\n)"
+)
+_STRING = rb'"(?:[^"\\]|\\.)*+"'
+_ONE_LINE_VALUE = re.compile(_STRING + rb"|\{(?:" + _STRING + rb'|[^"}])*+\}|[^"{,}][^,}]*', re.DOTALL)
+
+
+def scrub(data: bytes) -> bytes:
+    if not any(name in data for name in (b"Variable_List", b"Submit_arguments", b"submit_args")):
+        return data
+    # By the form's own marks, since a variable of one form can hold the text of another.
+    found = [match for pattern in (_TEXT, _JSON, _XML) if (match := _first(pattern, data))]
+    if not found:
+        return data
+    pattern = min(found, key=lambda match: match.start()).re
+    if pattern is _XML:
+        return _XML.sub(lambda match: b"<" + match[1] + b">" + b"\n" * match[2].count(b"\n"), data)
+    return _cut(data, pattern, _text_value if pattern is _TEXT else _json_value)
+
+
+def _first(pattern: re.Pattern[bytes], data: bytes) -> re.Match[bytes] | None:
+    at = min(at for name in (b"Variable_List", b"Submit_arguments", b"submit_args") if (at := data.find(name)) >= 0)
+    return pattern.search(data, max(0, at - 100), at + 100_000)
+
+
+def _cut(data: bytes, start: re.Pattern[bytes], value: Callable[[bytes, re.Match[bytes]], tuple[int, bytes]]) -> bytes:
+    pieces, at = [], 0
+    while match := start.search(data, at):
+        end, replacement = value(data, match)
+        pieces += (data[at : match.end()], replacement)
+        at = end
+    return b"".join((*pieces, data[at:]))
+
+
+def _text_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:
+    near = max(0, start.start() - 65536)
+    record = max(data.rfind(b"Job Id:" if start[1] else b"Resv ID:", near, start.start()), near)
+    at = start.end()
+    while end := _TEXT_END.search(data, at):
+        if not end[2] or (end[1] == start[1] and data.find(end[0], record, start.start()) < 0):
+            return end.start(), b" " + b"\n\t" * data.count(b"\n", start.end(), end.start())
+        at = end.end()
+    return max(len(data.rstrip()), start.end()), b" "
+
+
+def _json_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:
+    """Releases print strings with bad quoting, so where there is a layout it is the better guide."""
+    at = start.end()
+    before = data[max(0, start.start() - 200) : start.start()]
+    _, newline, indent = before.rpartition(b"\n")
+    if newline and not indent.strip() and (line_end := data.find(b"\n", at)) >= 0:
+        line = data[at:line_end].rstrip()
+        if line == b"{" and indent:
+            end = data.find(b"\n" + indent + b"}", at)
+            return (len(data), b"{") if end < 0 else (end, b"{" + b"\n" * data.count(b"\n", at, end))
+        if line.startswith(b'"') and line.endswith((b'"', b'",')):
+            return line_end, b'"",' if line.endswith(b",") else b'""'
+    value = _ONE_LINE_VALUE.match(data, at)
+    return (value.end(), b'""' + b"\n" * value[0].count(b"\n")) if value else (len(data), b"")

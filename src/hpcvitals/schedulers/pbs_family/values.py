@@ -1,0 +1,158 @@
+"""Single values. Each reader gives None for an absent value, and raises ValueError for a bad one."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+from hpcvitals.model import Outcome
+from hpcvitals.schedulers.clock import Clock
+
+_SIZE = re.compile(r"(\d{1,30}(?:\.\d+)?) ?([kmgtp]?)([bw]?)", re.IGNORECASE)
+_DURATION = re.compile(r"(?:(?:(?:(\d{1,6}):)?(\d{1,9}):)?(\d{1,9}):)?(\d{1,12})(?:\.\d*)?")
+_CTIME = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d:\d\d:\d\d) (\d{4})")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_JOB_ID = re.compile(r"\d+(?:\[\d*\]|-\d+)?(?=[.@*]|$)")
+_WORD = 8
+
+
+def number(text: str | None) -> int | None:
+    if not text:
+        return None
+    try:
+        return int(text)
+    except ValueError:
+        raise ValueError(f"{text} is not a number") from None
+
+
+def flag(text: str | None) -> bool | None:
+    return text.lower() in ("true", "t", "y", "1") if text else None
+
+
+@lru_cache(maxsize=4096)
+def size(text: str | None) -> int | None:
+    """`64gb`, `12.27M` or `2mw` in bytes. A bare number is bytes."""
+    if not text:
+        return None
+    if not (match := _SIZE.fullmatch(text)):
+        raise ValueError(f"{text} is not a size")
+    unit = 1 << 10 * ("kmgtp".index(match[2].lower()) + 1 if match[2] else 0)
+    unit *= _WORD if match[3].lower() == "w" else 1
+    return round(float(match[1]) * unit) if "." in match[1] else int(match[1]) * unit
+
+
+@lru_cache(maxsize=4096)
+def duration(text: str | None) -> timedelta | None:
+    """`[[[days:]hours:]minutes:]seconds`, where any part may be large."""
+    if not text:
+        return None
+    if not (match := _DURATION.fullmatch(text)):
+        raise ValueError(f"{text} is not a duration")
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+
+
+@lru_cache(maxsize=4096)
+def _for_clock(text: str | None) -> str | None:
+    if not text or text.isdigit():
+        return text
+    if not (match := _CTIME.fullmatch(text)) or match[1] not in _MONTHS:
+        raise ValueError(f"{text} is not a time")
+    if int(match[4]) <= 1970:  # Epoch 0 in the server's zone, which means "never".
+        return None
+    return f"{match[4]}-{_MONTHS.index(match[1]) + 1:02}-{int(match[2]):02}T{match[3]}"
+
+
+def time(text: str | None, clock: Clock) -> datetime | None:
+    """`Fri Dec 25 10:41:39 2026` in the server's zone, or an epoch."""
+    return clock.time(_for_clock(text))
+
+
+def past(text: str | None, clock: Clock, plus: timedelta | None = None) -> datetime | None:
+    """As `time`, for an event that has happened."""
+    return clock.past(_for_clock(text), plus)
+
+
+def job_id(text: str) -> str:
+    """`15[2]` for `15[2].head.example.org`, and for a table's `15[2].hea*`."""
+    if not (match := _JOB_ID.match(text.strip())):
+        raise ValueError(f"{text} is not a job id")
+    return match[0]
+
+
+def array_id(job: str) -> str | None:
+    """`15[]` for `15[2]` and for `15[]`."""
+    return job.partition("[")[0] + "[]" if "[" in job else None
+
+
+def owner(text: str | None) -> str | None:
+    """`alice` for `alice@login1`."""
+    return (text.rpartition("@")[0] or text) if text else None
+
+
+class Held(NamedTuple):
+    """What a job or reservation holds of one node."""
+
+    cpus: int = 0
+    memory: int = 0
+    gpus: int = 0
+
+
+def exec_host(text: str | None) -> dict[str, int]:
+    """CPUs by host, from `n/0+n/1`, `n/0-3,6` or PBS's `n/2*8`."""
+    cpus: dict[str, int] = {}
+    for piece in filter(None, (text or "").split("+")):
+        host, _, slots = piece.partition("/")
+        if "*" in slots:
+            held = number(slots.partition("*")[2]) or 0
+        else:
+            spans = (span.partition("-") for span in slots.split(","))
+            held = sum((number(last) or 0) - (number(first) or 0) + 1 if last else 1 for first, _, last in spans)
+        cpus[host] = cpus.get(host, 0) + held
+    return cpus
+
+
+def exec_vnode(text: str | None) -> dict[str, Held]:
+    """Resources by vnode, from `(a:ncpus=2+b:ncpus=1)+(a:mem=1gb)`. The parentheses may be missing."""
+    vnodes: dict[str, Held] = {}
+    for piece in filter(None, re.sub(r"\"[^\"]*\"|'[^']*'", "", text or "").split("+")):
+        name, *pairs = piece.strip("() ").split(":")
+        asked = dict(pair.partition("=")[::2] for pair in pairs)
+        before = vnodes.get(name, Held())
+        vnodes[name] = Held(
+            before.cpus + (number(asked.get("ncpus")) or 0),
+            before.memory + (size(asked.get("mem")) or 0),
+            before.gpus + (number(asked.get("ngpus")) or 0),
+        )
+    return vnodes
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+def ending(
+    status: int | None,
+    table: Mapping[int, Outcome],
+    *,
+    ran: bool = True,
+    deleted: bool = False,
+    overran: bool = False,
+) -> Ending:
+    """What an exit status means. `table` has the scheduler's own negative codes."""
+    if not ran and (deleted or status not in table):
+        return Ending("cancelled")
+    if status is None:
+        return Ending("cancelled" if deleted else "unknown")
+    if status < 0:
+        return Ending(table.get(status, "failed"), status)
+    if status == 0:
+        return Ending("completed", 0)
+    signal = next((status - base for base in (10000, 256, 128) if 0 < status - base <= 64), None)
+    if signal and overran:
+        return Ending("timeout", status, signal)
+    # The scheduler's own SIGTERM comes from qdel, unless a limit was passed.
+    return Ending("cancelled" if deleted or status in (271, 10015) else "failed", status, signal)
