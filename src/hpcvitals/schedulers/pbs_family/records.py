@@ -9,6 +9,7 @@ from hpcvitals.schedulers.interface import Damaged
 _Built = TypeVar("_Built")
 
 _ATTRIBUTE = re.compile(r"([ \t]*)([A-Za-z_][\w.\[\]:-]*) =(?: |$)")
+_NAME_ALONE = re.compile(r" {4,5}[\w.]+ ?")
 _NODE_NAME = re.compile(r"[\w\[][^\s=]*\s*")
 
 
@@ -94,15 +95,12 @@ def _cut_off(records: list[Record], text: str) -> bool:
     *others, last = (record.attributes for record in records)
     if not last:
         return True
-    if not others:
-        return "\n" not in tail and not re.search(r"\n(?:\t|.* = ).*\Z", text[-5000:].rstrip()) and len(text) < 5000
-    if set(others[0]).intersection(*others[1:]) - set(last):
-        return True
-    if "\n" in tail:
-        return False
     final_line = text[text.rfind("\n") + 1 :]
-    in_a_value = final_line.startswith("\t") or " = " in final_line
-    return not in_a_value or next(reversed(last)) not in {next(reversed(other), None) for other in others}
+    if _NAME_ALONE.fullmatch(final_line):
+        return True
+    if not others or next(reversed(last)) in {next(reversed(other), None) for other in others}:
+        return False
+    return "\n" not in tail or bool(set(others[0]).intersection(*others[1:]) - set(last))
 
 
 def each(records: Iterable[Record], build: Callable[[Record], _Built], unreadable: list[str]) -> list[_Built]:
