@@ -1,0 +1,33 @@
+"""OpenPBS and PBS Professional."""
+
+from hpcvitals.inventory.variables import word
+from hpcvitals.schedulers.interface import Scheduler
+from hpcvitals.schedulers.pbs import complete, formats, questions
+from hpcvitals.schedulers.pbs_family.scrub import scrub
+
+PBS = Scheduler(
+    name="pbs",
+    program="pbs_rstat",  # Torque has qstat and pbsnodes too.
+    setup_variables=("PBS_CONF_FILE", "PBS_SERVER"),
+    setup_files=("/etc/pbs.conf",),
+    questions=questions.questions,
+    variables={"pbs_home": word},
+    recognises=formats.recognises,
+    better_command=formats.better_command,
+    scrub=scrub,
+    prints_nothing=True,
+    read=formats.read,
+    complete=complete.complete,
+    separator=" ",
+    remedies={
+        "show_node": "pbsnodes -v {}",
+        "drain_node": "pbsnodes -o -C hpcvitals {}",
+        "resume_node": "pbsnodes -r {}",
+        "list_node_jobs": "pbsnodes -v -Sj {}",
+        "open_queue": "qenable {} && qstart {}",
+        "list_queue_outages": "pbsnodes -l",
+        "list_queue_waits": "qstat -i -s {}",
+        "show_job": "qstat -f {}",
+        "release_job": "qrls -h uos {}",
+    },
+)
