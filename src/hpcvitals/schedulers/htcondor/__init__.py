@@ -1,0 +1,30 @@
+"""HTCondor: live through its Python bindings, and saved `-json` and `-long` output."""
+
+from hpcvitals.schedulers.htcondor import complete, formats, questions
+from hpcvitals.schedulers.interface import Scheduler
+
+HTCONDOR = Scheduler(
+    name="htcondor",
+    program="condor_status",
+    setup_variables=("CONDOR_CONFIG",),
+    setup_files=("/etc/condor/condor_config",),
+    questions=questions.questions,
+    variables=questions.VARIABLES,
+    recognises=formats.recognises,
+    better_command=formats.better_command,
+    scrub=formats.scrub,
+    prints_nothing=True,
+    read=formats.read,
+    complete=complete.complete,
+    remedies={
+        "show_node": "condor_status {}",
+        "list_node_jobs": "condor_status -run {}",
+        "drain_node": "printf '%s\\n' {} | xargs -n1 condor_drain -reason hpcvitals",
+        "resume_node": "printf '%s\\n' {} | xargs -n1 condor_drain -cancel",
+        # The tools take a job's schedd and its number apart.
+        "show_job": "echo {} | tr '#' ' ' | xargs -n2 condor_q -better-analyze -name",
+        "release_job": "echo {} | tr '#' ' ' | xargs -n2 condor_release -name",
+        "show_statistics": "condor_status -submitters",
+    },
+    separator=" ",
+)

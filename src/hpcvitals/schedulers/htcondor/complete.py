@@ -1,0 +1,78 @@
+"""What takes more than one output: which daemons answer, and which jobs depend on the machines that we see."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from hpcvitals.capture.recording import Recording
+from hpcvitals.model import Queue, Service, Source
+from hpcvitals.schedulers.htcondor.daemons import COLLECTOR, COLLECTORS_OF, FLOCKS, NODES_AT
+from hpcvitals.schedulers.htcondor.jobs import POOL
+from hpcvitals.schedulers.interface import Draft
+from hpcvitals.text import listing
+
+
+def _judged(views: list[Service], listed_jobs: bool) -> Service:
+    """A failure outweighs an advertisement, which a collector keeps for a while after its daemon has died."""
+    if failed := [view for view in views if view.problem]:
+        return min(failed, key=lambda view: view.responding is None)
+    figures = next((view for view in views if view.duty_cycle is not None or view.job_count is not None), views[0])
+    return replace(figures, responding=True if listed_jobs else views[0].responding)
+
+
+def _complete_services(draft: Draft) -> None:
+    views = defaultdict(list)
+    for reading in draft.readings:
+        for service in reading.services:
+            views[service.name].append(service)
+    named = next((name for name in views if name.startswith(f"{COLLECTOR}@") and views[name][0].problem), None)
+    if named and views.pop(COLLECTOR, None):  # condor_status does not say which collector it missed.
+        for name, source in draft.sources.items():
+            if source.silent_service == COLLECTOR:
+                draft.sources[name] = replace(source, silent_service=named)
+    answered = {job.submit_host for r in draft.readings if r.source == "jobs" for job in r.jobs}
+    answered |= {name for name, own in views.items() if any(view.responding for view in own)}
+    services = [_judged(views[name], name in answered) for name in sorted(views)]
+    unasked = [service for service in services if service.responding is None and not service.problem]
+    names = [service.name for service in unasked]
+    draft.services = [replace(service, responding=True) if service.name in names else service for service in services]
+    if services and "services" not in draft.sources:
+        detail = f"for {listing(names, 3)} there is only the collector's word" if names else None
+        draft.sources["services"] = Source(name="services", detail=detail)
+    if draft.has("jobs") and (missing := [service.name for service in unasked if service.job_count]):
+        detail = f"it has none of the jobs that the collector counts on {listing(missing, 3)}"
+        draft.sources["jobs"] = replace(draft.sources["jobs"], detail=detail)
+
+
+def _schedds_served_here(draft: Draft) -> dict[str, bool]:
+    """For each advertised schedd, whether one of its collectors has machines."""
+    with_nodes = {key.removeprefix(NODES_AT): fact for key, fact in draft.facts.items() if key.startswith(NODES_AT)}
+    served: dict[str, bool] = {}
+    for reading in draft.readings:
+        for key, collectors in reading.facts.items():
+            if key.startswith(COLLECTORS_OF):
+                name = key.removeprefix(COLLECTORS_OF)
+                here = not (with_nodes and collectors) or any(map(with_nodes.get, collectors.split()))
+                served[name] = served.get(name, False) or here
+    return served
+
+
+def _complete_jobs(draft: Draft) -> None:
+    numbers = {job.id.rpartition("#")[2] for job in draft.jobs if job.submit_host}
+    jobs = [job for job in draft.jobs if job.submit_host or job.id not in numbers]  # Saved again without GlobalJobId.
+    served = _schedds_served_here(draft)
+    elsewhere = {
+        name
+        for name in {job.submit_host for job in jobs}
+        if name and (FLOCKS + name in draft.facts or not served.get(name, not served))
+    }
+    draft.jobs = [replace(j, queues=()) if j.state == "pending" and j.submit_host in elsewhere else j for j in jobs]
+
+
+def complete(draft: Draft, recording: Recording) -> None:
+    _complete_services(draft)
+    _complete_jobs(draft)
+    draft.version = draft.facts.get("version") or next((node.daemon_version for node in draft.nodes), None)
+    if "queues" not in draft.sources and (draft.has("nodes") or draft.has("jobs")):
+        draft.queues = [Queue(name=POOL, open=True, nodes=tuple(node.name for node in draft.nodes))]
+        draft.sources["queues"] = Source(name="queues")
