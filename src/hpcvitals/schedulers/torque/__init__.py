@@ -1,0 +1,31 @@
+"""Torque 2.5 to 6.1, with Maui or Moab."""
+
+from hpcvitals.schedulers.interface import Scheduler
+from hpcvitals.schedulers.torque import complete, formats, questions
+
+TORQUE = Scheduler(
+    name="torque",
+    # Among Torque's clients, and not among PBS's or Slurm's wrappers. momctl comes only with the server.
+    program="qchkpt",
+    setup_files=("/var/spool/torque/server_name", "/var/lib/torque/server_name", "/etc/torque/server_name"),
+    questions=questions.questions,
+    variables=questions.VARIABLES,
+    recognises=formats.recognises,
+    better_command=formats.better_command,
+    scrub=formats.scrub,
+    prints_nothing=True,
+    read=formats.read,
+    complete=complete.complete,
+    separator=" ",
+    remedies={
+        "show_node": "pbsnodes {}",
+        "drain_node": "pbsnodes -o -N hpcvitals {}",
+        "resume_node": "pbsnodes -c -N '' {}",
+        "list_node_jobs": "pbsnodes {} | grep -E '^[^ ]|^ +jobs ='",
+        "open_queue": "qenable {} && qstart {}",
+        "list_queue_outages": "pbsnodes -l -n",
+        "list_queue_waits": "qstat -i -s {}",
+        "show_job": "qstat -f {}",
+        "release_job": "qrls -h uos {}",
+    },
+)

@@ -1,0 +1,135 @@
+"""Telling Torque's, Maui's and Moab's formats apart by their content, and reading each."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from hpcvitals.capture.recording import Output
+from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.interface import Damaged, Match, Reading
+from hpcvitals.schedulers.pbs_family import accounting_log
+from hpcvitals.schedulers.pbs_family import scrub as environments
+from hpcvitals.schedulers.pbs_family.dialect import dialect
+from hpcvitals.schedulers.pbs_family.records import Record, each, node_records, qstat_records
+from hpcvitals.schedulers.torque import failures, job_log, job_tables, maui, server
+from hpcvitals.schedulers.torque.exit_codes import OUTCOMES
+from hpcvitals.schedulers.torque.jobs import job_of
+from hpcvitals.schedulers.torque.nodes import node_of
+from hpcvitals.schedulers.torque.questions import MAUI_CONFIG
+from hpcvitals.schedulers.torque.xml_records import xml_records
+
+_Reader = Callable[[bytes, Clock], Reading]
+
+_SAMPLE = 65536
+_NO_RECORDS = re.compile(rb"\s*(?:<\?xml[^>]*>\s*)?(?:<Data>\s*</Data>|<Data ?/>)\s*")
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace").replace("\r\n", "\n")
+
+
+def _nodes(records: Iterable[Record], clock: Clock, reading: Reading) -> Reading:
+    reading.nodes = each(records, lambda record: node_of(record, clock), reading.unreadable)
+    return reading
+
+
+def _jobs(records: Iterable[Record], clock: Clock, reading: Reading) -> Reading:
+    reading.jobs = each(records, lambda record: job_of(record, clock), reading.unreadable)
+    return reading
+
+
+def _xml_nodes(data: bytes, clock: Clock) -> Reading:
+    reading = Reading("nodes", trust=2)
+    return _nodes(xml_records(data, "Node", "name", "nodes", reading.unreadable), clock, reading)
+
+
+def _xml_jobs(data: bytes, clock: Clock) -> Reading:
+    reading = Reading("jobs", trust=3)
+    return _jobs(xml_records(data, "Job", "Job_Id", "jobs", reading.unreadable), clock, reading)
+
+
+def _text_nodes(data: bytes, clock: Clock) -> Reading:
+    return _nodes(node_records(_text(data), "nodes"), clock, Reading("nodes"))
+
+
+def _text_jobs(data: bytes, clock: Clock) -> Reading:
+    return _jobs(qstat_records(_text(data), "Job Id", "jobs"), clock, Reading("jobs", trust=2))
+
+
+def _accounting(data: bytes, clock: Clock) -> Reading:
+    reading = Reading("accounting", trust=2)  # Unlike the job log, it tells which jobs were deleted.
+    events = accounting_log.events(_text(data), reading.unreadable)
+    reading.jobs = accounting_log.ended_jobs(events, clock, OUTCOMES, reading.unreadable)
+    return reading
+
+
+def _timeless(read_text: Callable[[str], Reading]) -> _Reader:
+    return lambda data, clock: read_text(_text(data))
+
+
+def _mark(pattern: bytes) -> re.Pattern[bytes]:
+    return re.compile(pattern, re.MULTILINE)
+
+
+# Each format's mark, its reader, and whether PBS prints it too.
+_FORMATS: tuple[tuple[re.Pattern[bytes], _Reader, bool], ...] = (
+    (job_log.MARK, lambda data, clock: job_log.read_job_log(_text(data), clock), False),
+    (_mark(rb"<Data>\s*<Node>"), _xml_nodes, False),
+    (_mark(rb"<Data>\s*<Job>"), _xml_jobs, False),
+    (_mark(rb"^ *Job Id: *\d\S*\s*\n[ \t]+\w+ = "), _text_jobs, True),
+    (_mark(rb"^ *Queue: \S+\s*\n[ \t]+\w+ = "), _timeless(server.read_queues), True),
+    (_mark(rb"^ *Server: \S+\s*\n[ \t]+server_state = "), _timeless(server.read_server), True),
+    (_mark(rb"^\w\S*[ \t\r]*\n[ \t]+state = .*\n(?:[ \t]+power_state = .*\n)?[ \t]+np = "), _text_nodes, False),
+    (_mark(rb"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;\n]*;"), _accounting, True),
+    (maui.FAIRSHARE, _timeless(maui.read_fairshare), False),
+    (maui.SHOWQ, _timeless(maui.read_blocked), False),
+    (maui.CONFIG, _timeless(maui.read_config), False),
+)
+
+
+def _format_of(data: bytes) -> tuple[_Reader, bool] | None:
+    """The mark that comes first decides, since a job's variables can hold the text of any other format."""
+    found = [(m.start(), reader, shared) for mark, reader, shared in _FORMATS if (m := mark.search(data, 0, _SAMPLE))]
+    return min(found, key=lambda entry: entry[0])[1:] if found else None
+
+
+def recognises(data: bytes) -> Match:
+    if not (found := _format_of(data)):
+        return Match.SURE if _NO_RECORDS.fullmatch(data) else job_tables.match(data) or failures.match_saved_error(data)
+    return {"torque": Match.SURE, "pbs": Match.NO, None: Match.MAYBE}[dialect(data)] if found[1] else Match.SURE
+
+
+def better_command(data: bytes) -> str | None:
+    """For `pbsnodes -l`, which lists only the nodes that are out."""
+    row = rb"[\w.-]+ +(?:down|offline|state-unknown)[a-z,-]*(?: .*)?"
+    return "pbsnodes -x" if re.fullmatch(rb"(?:" + row + rb"\n)+", data[:_SAMPLE]) else None
+
+
+def scrub(data: bytes) -> bytes:
+    return environments.scrub(job_log.without_scripts(data) if job_log.MARK.search(data, 0, _SAMPLE) else data)
+
+
+def _read(output: Output, clock: Clock) -> Reading:
+    data, source = output.stdout, output.source
+    if source and (failure := failures.live_failure(output, source)):
+        return failure
+    if output.name == MAUI_CONFIG:
+        return maui.read_config(_text(data))
+    if found := _format_of(data):
+        return found[0](data, clock)
+    if job_tables.match(data):
+        return job_tables.read_table(_text(data))
+    # Before 6.0.2, qstat prints nothing when there are no jobs.
+    if source in (None, "jobs", "queues", "accounting") and (not data.strip() or _NO_RECORDS.fullmatch(data)):
+        return Reading(source or "jobs", trust=0)
+    if source is None and failures.match_saved_error(data):
+        return failures.saved_failure(output)
+    raise Damaged("is in no format that hpcvitals knows" if data.strip() else "is empty")
+
+
+def read(output: Output, clock: Clock) -> list[Reading]:
+    reading = _read(output, clock)
+    if output.source not in (None, reading.source):
+        raise Damaged(f"holds {reading.source}, not {output.source}")
+    if output.name == MAUI_CONFIG:
+        return [] if reading.status == "absent" else [reading]  # Its absence says nothing of the server's settings.
+    return [reading]

@@ -1,0 +1,66 @@
+"""The server's job log: `<Jobinfo>` records, with no root element, that are only nearly XML."""
+
+import re
+from xml.parsers.expat import ExpatError
+
+import xmltodict
+
+from hpcvitals.model import Job
+from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.interface import Reading
+from hpcvitals.schedulers.pbs_family.records import Record, each
+from hpcvitals.schedulers.torque.jobs import job_of
+
+MARK = re.compile(rb"^[ \t]*<Jobinfo>\s*<Job_Id>", re.MULTILINE)
+
+_OPEN, _CLOSE, _SCRIPT = "<Jobinfo>", "</Jobinfo>", b"<job_script>"
+_SCRIPT_END = re.compile(rb"</job_script>\s*</Jobinfo>\s*(?:<Jobinfo>|\Z|<[Jobinf]*\Z)")
+_MISMATCHED_ID = re.compile(r"(<Job_Id>[^<]*)</JobId>")
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+def without_scripts(data: bytes) -> bytes:
+    """Scripts are logged unescaped, and hold secrets as environments do. Line numbers stay as they were."""
+    pieces, at = [], 0
+    while (start := data.find(_SCRIPT, at)) >= 0:
+        start += len(_SCRIPT)
+        end = match.start() if (match := _SCRIPT_END.search(data, start)) else len(data)
+        # A record that was cut off in its script must not take the next one with it.
+        if (another := data.find(b"\n\t" + _SCRIPT, start, end)) >= 0:
+            end = following if (following := data.rfind(_OPEN.encode(), start, another)) >= 0 else end
+        pieces += (data[at:start], b"\n" * data.count(b"\n", start, end))
+        at = end
+    return b"".join((*pieces, data[at:]))
+
+
+def _record(body: str, line: int) -> Record:
+    repaired = _FORBIDDEN.sub("?", _MISMATCHED_ID.sub(r"\1</Job_Id>", body, count=1))
+    # Inside an element no DTD can be declared, so nothing can be loaded or expanded.
+    parsed = xmltodict.parse(_OPEN + repaired + _CLOSE)["Jobinfo"]
+    said = {}
+    for key, value in parsed.items() if isinstance(parsed, dict) else ():
+        parts = {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        said.update({name: text for name, text in parts.items() if isinstance(text, str)})
+    said["job_state"] = "C"  # The server logs a job when it forgets it, whatever its state was.
+    return Record(said.get("Job_Id", "a job"), said, line)
+
+
+def read_job_log(text: str, clock: Clock) -> Reading:
+    reading = Reading("accounting")
+    before, *bodies = text.split(_OPEN)
+    records, line = [], before.count("\n") + 1
+    for number, piece in enumerate(bodies, 1):
+        body, closed, _ = piece.partition(_CLOSE)
+        if closed:
+            try:
+                records.append(_record(body, line))
+            except (ExpatError, ValueError) as error:
+                reading.unreadable.append(f"line {line}: the record is not XML ({str(error).partition(':')[0]})")
+        elif number < len(bodies):
+            reading.unreadable.append(f"line {line}: the record is cut off")
+        else:
+            reading.detail = "the job log's last record was still being written"
+        line += piece.count("\n")
+    jobs: list[Job] = each(records, lambda record: job_of(record, clock), reading.unreadable)
+    reading.jobs = jobs[::-1]  # A retried job repeats its id, and the last attempt counts.
+    return reading
