@@ -1,0 +1,29 @@
+"""Grid Engine 6.2, Son of Grid Engine, Univa Grid Engine and Open Cluster Scheduler."""
+
+from hpcvitals.schedulers.gridengine import complete, formats, questions, scrub
+from hpcvitals.schedulers.interface import Scheduler
+
+GRIDENGINE = Scheduler(
+    name="gridengine",
+    program="qhost",
+    setup_variables=("SGE_ROOT",),
+    setup_files=(f"{questions.DEFAULT_ROOT}/default/common/act_qmaster",),
+    questions=lambda head: questions.questions(),
+    recognises=formats.recognises,
+    better_command=formats.better_command,
+    scrub=scrub.scrub,
+    read=formats.read,
+    complete=complete.complete,
+    separator=" ",
+    remedies={
+        "show_node": 'for host in {}; do qstat -f -explain aAcE -q "*@$host"; done',
+        "drain_node": 'for host in {}; do qmod -d "*@$host"; done',
+        "resume_node": 'for host in {}; do qmod -cq "*@$host"; qmod -e "*@$host"; done',
+        "list_node_jobs": "qhost -j -h {}",
+        "open_queue": "qmod -e {}",
+        "list_queue_outages": "qstat -f -explain aAcE -qs cdsuE -q {}",
+        "list_queue_waits": "qstat -u '*' -s p -q {}",
+        "show_job": 'for job in {}; do qstat -j "$job"; done',
+        "release_job": 'for job in {}; do qmod -cj "$job"; qrls -h os "$job"; done',
+    },
+)
