@@ -39,6 +39,7 @@ submit alice submit1 1 "$astro" "${small[@]}" executable=/usr/bin/perl $'argumen
 submit bob submit1 1 "${small[@]}" requirements=false # 15
 submit alice submit1 1 "$astro" "${small[@]}" arguments=1 leave_in_queue=true # 16
 submit bob submit1 1 "${small[@]}" requirements=false leave_in_queue=true # 17
+submit bob submit1 1 "${small[@]}" hold=true $'batch_name=bad\xffbyte' # 18
 as bob submit1 condor_rm 15 17
 submit alice submit2 1 "$(on node01)" "$astro" "${small[@]}" # 1
 submit bob submit2 1 "${small[@]}" hold=true # 2

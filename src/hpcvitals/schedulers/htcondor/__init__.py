@@ -18,7 +18,7 @@ HTCONDOR = Scheduler(
     complete=complete.complete,
     remedies={
         "show_node": "condor_status {}",
-        "list_node_jobs": "condor_status -run {}",
+        "list_node_jobs": "condor_status {} -af Name RemoteUser GlobalJobId",
         "drain_node": "printf '%s\\n' {} | xargs -n1 condor_drain -reason hpcvitals",
         "resume_node": "printf '%s\\n' {} | xargs -n1 condor_drain -cancel",
         # The tools take a job's schedd and its number apart.

@@ -22,7 +22,7 @@ def _failed(part: Part, error: str, silent: set[str]) -> list[Reading]:
         sources = ("jobs",) if part.kind == "jobs" else ("jobs", "statistics", "accounting")
         return [daemons.failure(source, service, error, part.asked) for source in sources]
     cause = service.name if service.name in silent else None
-    if part.kind == "accounting" and not cause and "history" in error.lower() and "configured" in error.lower():
+    if part.kind == "accounting" and "HISTORY undefined" in error:
         return [Reading("accounting", "absent", f"{part.daemon} keeps no history")]
     return [Reading(part.kind, "failed", f"{service.name}: {error}", cause)]
 

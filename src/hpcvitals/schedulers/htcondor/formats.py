@@ -23,7 +23,7 @@ _NO_NEGOTIATOR = re.compile(r"(?m)^condor_userprio: Can't locate negotiator.*")
 _ERRORS = (_NO_SCHEDD, _NO_LOCAL_SCHEDD, _NO_COLLECTOR, _NO_ANSWER, _NO_NEGOTIATOR)
 
 _ADS_BEGIN = re.compile(r'\s*(?:(?:\*\*\*|-- S).*\s*)?(?:[\[\]\s]*\{\s*"|\w+ = )')
-_ATTRIBUTE = re.compile(r'(?m)^(\w+) = |"(\w+)"\s*:')
+_ATTRIBUTE = re.compile(r'(?m)^(\w+) = |"([A-Z]\w*)"\s*:')
 _TYPES = {"job": "jobs", "machine": "nodes", "slot": "nodes", "startd": "startds", "scheduler": "statistics"}
 _ENV = rb"(?:\w+_)?env(?:ironment)?"
 _STRING = rb'"(?:[^"\\]++|\\.)*+'
@@ -41,7 +41,8 @@ def _kind(names: Ad | set[str]) -> str | None:
     """By its attributes, since a projection may leave MyType out."""
     if "jobstatus" in names and ("clusterid" in names or "globaljobid" in names):
         return "jobs"
-    if ("machine" in names or "name" in names) and "state" in names and ("cpus" in names or "totalcpus" in names):
+    named = "machine" in names or ("name" in names and "activity" in names)
+    if named and "state" in names and ("cpus" in names or "totalcpus" in names):
         return "nodes"
     if "machine" in names and "totalcpus" in names:
         return "startds"

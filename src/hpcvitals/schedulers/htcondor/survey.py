@@ -30,7 +30,7 @@ class Request(msgspec.Struct):
 
 def _value(ad: Any, name: str) -> object:
     try:
-        return plain(ad.eval(name))
+        return f"/Expr({ad.lookup(name)})/" if name in UNEVALUATED else plain(ad.eval(name))
     except Exception:  # Its owner wrote it, and it may hold anything.
         return None
 
@@ -40,7 +40,8 @@ def _evaluated(ad: Any, names: set[str]) -> dict[str, object]:
     try:
         values = {name.lower(): value for name, value in json.loads(ad.printJson(), strict=False).items()}
     except ValueError:  # Some string is not UTF-8.
-        return {name: _value(ad, name) for name in names.difference(UNEVALUATED) if name in ad}
+        values = {name: _value(ad, name) for name in sorted(names)}
+        return {name: value for name, value in values.items() if value is not None}
     return {
         name: _value(ad, name) if is_expression(value) and name not in UNEVALUATED else value
         for name, value in values.items()
