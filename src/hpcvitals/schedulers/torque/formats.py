@@ -78,7 +78,7 @@ _FORMATS: tuple[tuple[re.Pattern[bytes], _Reader, bool], ...] = (
     (_mark(rb"^ *Job Id: *\d\S*\s*\n[ \t]+\w+ = "), _text_jobs, True),
     (_mark(rb"^ *Queue: \S+\s*\n[ \t]+\w+ = "), _timeless(server.read_queues), True),
     (_mark(rb"^ *Server: \S+\s*\n[ \t]+server_state = "), _timeless(server.read_server), True),
-    (_mark(rb"^\w\S*[ \t\r]*\n[ \t]+state = .*\n(?:[ \t]+power_state = .*\n)?[ \t]+np = "), _text_nodes, False),
+    (_mark(rb"^\w\S*[ \t\r]*\n(?:[ \t]+\w+ = .*\n){1,8}[ \t]+(?:np = |ntype = cluster)"), _text_nodes, False),
     (_mark(rb"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;\n]*;"), _accounting, True),
     (maui.FAIRSHARE, _timeless(maui.read_fairshare), False),
     (maui.SHOWQ, _timeless(maui.read_blocked), False),

@@ -21,7 +21,8 @@ _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 def without_scripts(data: bytes) -> bytes:
     """Scripts are logged unescaped, and hold secrets as environments do. Line numbers stay as they were."""
-    pieces, at = [], 0
+    pieces: list[bytes] = []
+    at = 0
     while (start := data.find(_SCRIPT, at)) >= 0:
         start += len(_SCRIPT)
         end = match.start() if (match := _SCRIPT_END.search(data, start)) else len(data)

@@ -8,11 +8,11 @@ from hpcvitals.schedulers.interface import Damaged, Match, Reading
 from hpcvitals.schedulers.pbs_family import values
 from hpcvitals.schedulers.torque.jobs import WAITS, state_of
 
-_HEADING = r"^Job I[Dd] +(Username +Queue +Jobname +SessID|Name +User +Time Use) .*\n(-+) [- ]+$"
+_HEADING = r"^Job [Ii][Dd] +(Username +Queue +Jobname +SessID|Name +User +Time Use) .*\n(-+) [- ]+$"
 _COUNT = r"(\d+|-+)"
 _WIDE_ROW = re.compile(rf"(\S+) +(\S+) +(\S+) +(.+?) +{_COUNT} +{_COUNT} +{_COUNT} +(\S+) +(\S+) +([A-Z]) +(\S+)(.*)")
 _PLAIN_ROW = re.compile(r"(\S+) +(.+?) +(\S+) +([\d:]+|-+) +([A-Z]) +(\S+)\s*")
-_BETWEEN_SERVERS = re.compile(r"\S+: *|\s+Req'd .*|Job I[Dd] .*|-{3}[- ]*")
+_BETWEEN_SERVERS = re.compile(r"\S+: *|\s+Req'd .*|Job [Ii][Dd] .*|-{3}[- ]*")
 _OWN_ID_WIDTHS = (23, 25)
 
 

@@ -92,7 +92,7 @@ def node_of(record: Record, clock: Clock) -> Node:
     state = _state(flags, power, message, busy=bool(held))
     error = message if message.startswith("ERROR") else None
     reason = error if state == "error" else said.get("note") or error
-    reported = values.past(_figure(status, "rectime"), clock)
+    values.past(_figure(status, "rectime"), clock)
     # The server keeps the last figures of a node that has gone.
     current = {} if state in ("down", "off") else status
     # Both count swap, so neither can be set against physmem.
@@ -105,7 +105,6 @@ def node_of(record: Record, clock: Clock) -> Node:
         flags=(*flags, power) if power.lower() in _ASLEEP else flags,
         # Sites keep notes on healthy nodes too.
         reason=None if state == "up" else reason,
-        since=reported if state == "down" else None,
         reserved="reserve" in flags,
         cpus=cpus,
         cpus_used=held.total(),

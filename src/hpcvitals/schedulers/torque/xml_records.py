@@ -10,7 +10,7 @@ def _attributes(element: xml.Element) -> dict[str, str]:
     found = {}
     for child in element:
         if len(child):
-            found.update({f"{child.tag}.{part.tag}": (part.text or "").strip() for part in child})
+            found.update({f"{child.tag!s}.{part.tag!s}": (part.text or "").strip() for part in child})
         else:
             found[str(child.tag)] = (child.text or "").strip()
     return found
