@@ -35,7 +35,7 @@ def failed(output: Output) -> list[Reading]:
     if not problem and not (message and (len(output.stdout) < 200 or message.string is output.stdout)):
         return []
     detail = said if said and output.started and output.timeout is None else problem
-    sources = (output.source,) if output.source else _SOURCES[message[1]] if message else ()
+    sources: tuple[str, ...] = (output.source,) if output.source else _SOURCES[message[1]] if message else ()
     if "Server has no node list" in said:
         return [Reading("nodes")]
     if output.started and sources in (("fairshare",), ("accounting",)):

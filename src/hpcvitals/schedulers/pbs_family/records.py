@@ -9,6 +9,7 @@ from hpcvitals.schedulers.interface import Damaged
 _Built = TypeVar("_Built")
 
 _ATTRIBUTE = re.compile(r"([ \t]*)([A-Za-z_][\w.\[\]:-]*) =(?: |$)")
+_PRINTED_ATTRIBUTE = re.compile(r"\n    (\S++) = *(.*\S|)")
 _NAME_ALONE = re.compile(r" {4,5}[\w.]+ ?")
 _NODE_NAME = re.compile(r"[\w\[][^\s=]*\s*")
 
@@ -21,26 +22,37 @@ class Record(NamedTuple):
 
 def qstat_records(text: str, heading: str, *sources: str) -> list[Record]:
     """`heading` is "Job Id", "Queue", "Server" or "Resv ID". `sources` are those that a cut spoils."""
-    start = re.compile(rf" *{heading}: *(\S+)\s*", re.IGNORECASE)
-    records: list[Record] = []
+    before, *pieces = re.split(rf"\n *{heading}: *(\S+)[ \t]*(?=\n|\Z)", "\n" + text)
+    records, line = [], before.count("\n") + 1
+    for name, body in zip(pieces[::2], pieces[1::2], strict=True):
+        records.append(Record(name, _as_printed(body) or _line_by_line(body), line))
+        line += body.count("\n") + 1
+    return _whole(records, text, sources)
+
+
+def _as_printed(body: str) -> dict[str, str] | None:
+    """The quick way, for a record in which every line is an attribute."""
+    body = body.replace("\n\t", "").rstrip("\n")
+    attributes = dict(_PRINTED_ATTRIBUTE.findall(body))
+    return attributes if len(attributes) == body.count("\n") else None
+
+
+def _line_by_line(body: str) -> dict[str, str]:
     attributes: dict[str, str] = {}
-    key, indent, closed = "", None, True
-    for at, line in enumerate(text.split("\n"), 1):
+    key, indent = "", None
+    for line in body.split("\n"):
         if not line.strip():
-            closed = closed or not line.startswith("\t")
-            continue
-        if (match := _ATTRIBUTE.match(line)) and records and (indent is None or match[1] == indent):
+            key = key if line.startswith("\t") else ""
+        elif (match := _ATTRIBUTE.match(line)) and indent in (None, match[1]):
             key, indent = match[2], match[1]
             attributes.setdefault(key, line[match.end() :])
-        elif match := start.fullmatch(line):
-            key, indent, attributes = "", None, {}
-            records.append(Record(match[1], attributes, at))
-        elif key and not closed:
+        elif key:
             attributes[key] += _continuation(line, len(indent or ""))
-        else:
-            continue
-        closed = False
-    return _finished(records, text, sources)
+    return _stripped(attributes)
+
+
+def _stripped(attributes: dict[str, str]) -> dict[str, str]:
+    return {key: value.strip() for key, value in attributes.items()}
 
 
 def _continuation(line: str, indent: int) -> str:
@@ -67,7 +79,7 @@ def node_records(text: str, *sources: str) -> list[Record]:
             records.append(Record(line.strip(), attributes, at))
         elif key:
             attributes[key] += line[1:] if line[0] == "\t" else "\n" + line
-    return _finished(records, text, sources)
+    return _whole([Record(name, _stripped(said), line) for name, said, line in records], text, sources)
 
 
 def _opens_node(following: list[str], open_record: dict[str, str] | None) -> bool:
@@ -78,12 +90,9 @@ def _opens_node(following: list[str], open_record: dict[str, str] | None) -> boo
     return bool(match and (match[2] in open_record or match[2] in ("Mom", "state")))
 
 
-def _finished(records: list[Record], text: str, sources: tuple[str, ...]) -> list[Record]:
+def _whole(records: list[Record], text: str, sources: tuple[str, ...]) -> list[Record]:
     if records and _cut_off(records, text):
         raise Damaged("is cut off", *sources)
-    for record in records:
-        for key, value in record.attributes.items():
-            record.attributes[key] = value.strip()
     return records
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 
 _NAMES = rb"(?:Variable_List|Submit_arguments|submit_args)"
-_TEXT = re.compile(rb"\n([ \t]*)" + _NAMES + rb" =")
+_TEXT = re.compile(rb"\n([ \t]*+)" + _NAMES + rb" =")
 _JSON = re.compile(rb'"' + _NAMES + rb'"\s*:\s*')
 _XML = re.compile(rb"<(" + _NAMES + rb")>(.*?)(?=</\1>|\n<Jobinfo>|\Z)", re.DOTALL)
 
@@ -46,7 +46,8 @@ def _first(pattern: re.Pattern[bytes], data: bytes) -> re.Match[bytes] | None:
 
 
 def _cut(data: bytes, start: re.Pattern[bytes], value: Callable[[bytes, re.Match[bytes]], tuple[int, bytes]]) -> bytes:
-    pieces, at = [], 0
+    pieces: list[bytes] = []
+    at = 0
     while match := start.search(data, at):
         end, replacement = value(data, match)
         pieces += (data[at : match.end()], replacement)

@@ -113,7 +113,8 @@ def exec_host(text: str | None) -> dict[str, int]:
     return cpus
 
 
-def exec_vnode(text: str | None) -> dict[str, Held]:
+@lru_cache(maxsize=65536)
+def exec_vnode(text: str | None) -> Mapping[str, Held]:
     """Resources by vnode, from `(a:ncpus=2+b:ncpus=1)+(a:mem=1gb)`. The parentheses may be missing."""
     vnodes: dict[str, Held] = {}
     for piece in filter(None, re.sub(r"\"[^\"]*\"|'[^']*'", "", text or "").split("+")):

@@ -1,0 +1,234 @@
+"""PBS from end to end: a recorded cluster replayed, and asked live through stand-in commands."""
+
+import gzip
+import os
+import zipfile
+from datetime import timedelta
+
+import pytest
+
+from tests.support import HPCVITALS, ROOT, Done, install_commands, read_cluster
+
+DATA = ROOT / "tests/data/pbs"
+NODE_FAULTS = {
+    ("node_overcommitted", "n2", "critical"),
+    ("node_drained", "n5", "warning"),
+    ("node_down", "n6", "warning"),
+    ("node_down", "n7", "warning"),
+}
+NEVER = {("job_never_starts", "never_runs", "notice")}
+STRANDED = {("job_on_dead_node", "on_down_node", "notice")}
+# Three of the ten vnodes that take jobs are out.
+DEGRADED = {("queue_degraded", queue, "critical") for queue in ("workq", "long", "gpu")}
+PLANTED = NODE_FAULTS | NEVER | STRANDED | DEGRADED
+# Each command's file, and its exit code when the server is down.
+COMMANDS = {
+    "qstat -Bf -F json": ("qstat_Bf.json", 255),
+    "qstat -Qf -F json": ("qstat_Qf.json", 255),
+    "qstat -f -t -w": ("qstat_f_t_w.txt", 255),
+    "pbsnodes -av": ("pbsnodes_av.txt", 1),
+    "pbs_rstat -f": ("pbs_rstat_f.txt", 162),
+    "pbsfs": ("pbsfs.txt", 0),
+}
+
+
+def path(name):
+    return DATA / f"{name}.gz"
+
+
+def recorded(name):
+    return gzip.decompress(path(name).read_bytes()) if path(name).exists() else b""
+
+
+def replay(folder, *paths):
+    return Done([*HPCVITALS, "run", *(f"--snapshot={each}" for each in paths)], folder)
+
+
+def live(folder, moment, instead=None, variables="", command=("run",)):
+    answers = {
+        line: (recorded(f"{moment}/{file}"), recorded(f"{moment}/{file}.stderr"), code * (moment == "server-down"))
+        for line, (file, code) in COMMANDS.items()
+    }
+    answers["date +%s %z"] = (b"1798195462 +0000\n", b"", 0)
+    env = install_commands(folder / "bin", answers | (instead or {}))
+    (folder / "pbs.conf").write_text(f"PBS_SERVER=pbs01\nPBS_HOME={folder / 'home'}\n")
+    (folder / "hosts").write_text(f"head ansible_connection=local hpcvitals_scheduler=pbs {variables}\n")
+    env |= {"PBS_CONF_FILE": str(folder / "pbs.conf"), "PBS_HOME": "", "TZ": "UTC"}
+    return Done([*HPCVITALS, *command, "-i", "hosts"], folder, env)
+
+
+def live_cluster(folder, moment, instead=None, variables=""):
+    done = live(folder, moment, instead, variables, ("record", "--output", "snapshot.zip"))
+    assert (folder / "snapshot.zip").exists(), done.text
+    return read_cluster(folder / "snapshot.zip")
+
+
+@pytest.fixture(scope="module")
+def faulty():
+    return read_cluster(DATA / "faulty")
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"),
+    [
+        ("faulty", PLANTED),
+        ("release", PLANTED),
+        ("unprivileged", NODE_FAULTS | NEVER | STRANDED),
+        ("healthy", set()),
+        ("no-jobs", set()),
+    ],
+)
+def test_a_folder_gives_what_was_planted_and_nothing_else(tmp_path, folder, expected):
+    assert replay(tmp_path, DATA / folder).verdicts == expected
+
+
+@pytest.mark.parametrize(("moment", "expected"), [("faulty", PLANTED), ("healthy", set()), ("no-jobs", set())])
+def test_live_gives_the_same(tmp_path, moment, expected):
+    assert live(tmp_path, moment).verdicts == expected
+
+
+@pytest.mark.parametrize("name", ["faulty/pbsnodes_av.txt", "faulty/pbsnodes_av.json", "release/pbsnodes_av.json"])
+def test_a_node_list_alone_shows_the_node_faults(tmp_path, name):
+    assert replay(tmp_path, path(name)).verdicts == NODE_FAULTS
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "faulty/qstat_f_t.txt",
+        "faulty/qstat_f_t_w.txt",
+        "faulty/qstat_f_t.json",
+        "faulty/qstat_x_f_t.json",
+        "release/qstat_f_t.txt",
+        "release/qstat_f_t.json",
+        "unprivileged/qstat_f_t.json",
+    ],
+)
+def test_every_form_of_the_job_list_says_the_same(faulty, name):
+    def facts(cluster):
+        return {(j.id, j.name, j.user, j.account, j.state, j.wait, j.tasks, j.cpus, j.nodes) for j in cluster.jobs}
+
+    cluster = read_cluster(path(name))
+    assert facts(cluster) == facts(faulty)
+    assert cluster.source("jobs").unreadable == ()
+
+
+def test_jobs(faulty):
+    jobs = {job.id: job for job in faulty.jobs}
+    assert len(jobs) == 23
+    assert (jobs["2"].cpus, jobs["2"].nodes, jobs["2"].node_count) == (14, ("n1[0]", "n1[1]"), 1)
+    assert (jobs["15[]"].state, jobs["15[]"].tasks, jobs["15[]"].exit_code) == ("pending", 2, None)
+    assert (jobs["15[2]"].state, jobs["15[2]"].array_id) == ("running", "15[]")
+    assert [jobs[id].wait for id in ("16", "17", "19", "20")] == ["turn", "never", "dependency", "begin_time"]
+    assert (jobs["18"].held_by, jobs["27"].state) == ("owner", "suspended")
+    assert [jobs[id].name for id in ("24", "25", "26")] == ["1e5", "nan", "007"]
+    assert jobs["23"].account == 'grant "A", 2026'
+    assert jobs["13"].elapsed > timedelta(minutes=2)  # Its used walltime froze at 2 s.
+
+
+def test_nodes(faulty):
+    assert len(faulty.nodes) == 11
+    assert dict(faulty.node("n2").cpus_by_job) == {"1": 16, "12": 12}
+    assert (faulty.node("n1[1]").host, faulty.node("n1[1]").cpus_by_job) == ("n1", (("2", 2),))
+    assert (faulty.node("n3").cpus_used, dict(faulty.node("n3").cpus_by_job)) == (12, {"3": 4, "6": 4})
+    assert (faulty.node("n8").state, faulty.node("n8").cpus_used) == ("maintenance", 16)
+    assert (faulty.node("gpu1").gpus_used, dict(faulty.node("gpu1").cpus_by_job)) == (2, {"4": 8, "23": 1})
+    assert faulty.node("n5").reason == 'DIMM B2 "ECC" errors, ticket #4711'
+
+
+def test_server_queues_and_shares(faulty):
+    assert (faulty.name, faulty.version) == ("pbs01", "23.06.06")
+    assert (faulty.queue("R5").nodes, faulty.queue("R5").on_schedule) == (("n3",), True)
+    assert faulty.queue("long").max_time == timedelta(hours=168)
+    alice = next(share for share in faulty.shares if share.name == "alice")
+    assert (alice.kind, alice.parent, alice.usage_share) == ("user", "physics", 90000 / 91501)
+
+
+@pytest.mark.parametrize("name", ["accounting.log", "qstat_x_f_t.json"])
+def test_outcomes(name):
+    assert {job.id: job.outcome for job in read_cluster(path(f"faulty/{name}")).history} == {
+        "0": "completed",
+        "7": "failed",
+        "8": "timeout",
+        "9": "cancelled",
+        "10": "cancelled",
+        "11": "failed",
+        "15[1]": "failed",
+        "28": "start_failed",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "advice"),
+    [("pbsnodes_a.txt", "nodes", "pbsnodes -av"), ("qstat_x_f.json", "jobs", "-t"), ("qstat_a_n_1.txt", "jobs", "-f")],
+)
+def test_forms_that_lose_data_say_so(name, source, advice):
+    found = read_cluster(path(f"faulty/{name}")).source(source)
+    assert advice in found.detail
+    assert not found.unreadable
+
+
+def test_a_summary_table_is_refused_with_advice(tmp_path):
+    assert replay(tmp_path, path("faulty/pbsnodes_aSj.txt")).refused("pbsnodes -av")
+
+
+@pytest.mark.parametrize("how", ["live", "folder", "one file"])
+def test_server_down_is_not_no_jobs(tmp_path, how):
+    both = tmp_path / "qstat.out"
+    both.write_bytes(recorded("server-down/qstat_f_t.json.stderr") + recorded("server-down/qstat_f_t.json"))
+    saved = both if how == "one file" else DATA / "server-down"
+    found = (live(tmp_path, "server-down") if how == "live" else replay(tmp_path, saved)).verdicts
+    assert {verdict for verdict in found if verdict[2] != "unknown"} == {("service_down", "pbs_server", "critical")}
+    assert {"job_held", "node_down"} <= {check for check, _, status in found if status == "unknown"}
+
+
+def test_an_empty_document_is_doubted():
+    empty = path("server-down/qstat_f_t.json")
+    assert "server is down" in read_cluster(empty).source("jobs").detail
+    assert read_cluster(empty, path("faulty/pbsnodes_av.txt")).source("jobs").status == "failed"
+
+
+def test_being_turned_away_is_no_outage(tmp_path):
+    refusal = (b"", b"No Permission.\nqstat: cannot connect to server pbs01 (errno=15007)\n", 255)
+    cluster = live_cluster(tmp_path, "healthy", {line: refusal for line in COMMANDS if line.startswith("qstat")})
+    assert (cluster.source("jobs").status, cluster.services) == ("failed", ())
+
+
+def test_without_privilege_fairshare_and_history_are_absent(tmp_path):
+    cluster = live_cluster(tmp_path, "faulty", {"pbsfs": (b"", recorded("unprivileged/pbsfs.txt.stderr"), 1)})
+    assert [cluster.source(name).status for name in ("fairshare", "accounting", "jobs")] == ["absent", "absent", "ok"]
+
+
+@pytest.mark.parametrize("home", ["home", "elsewhere"])
+def test_the_last_days_accounting_is_read(tmp_path, home):
+    logs = tmp_path / home / "server_priv/accounting"
+    logs.mkdir(parents=True)
+    (logs / "20261225").write_bytes(recorded("faulty/accounting.log"))
+    (logs / "20200101").write_text("01/01/2020 10:00:00;D;900.pbs01;requestor=dave@pbs01\n")
+    os.utime(logs / "20200101", (0, 0))
+    cluster = live_cluster(tmp_path, "faulty", variables=f"hpcvitals_pbs_home={tmp_path / home}" * (home != "home"))
+    assert {job.id for job in cluster.history} == {"0", "7", "8", "9", "10", "11", "15[1]", "28"}
+
+
+def test_a_wrapper_may_print_json_and_no_environment_is_stored(tmp_path):
+    wrapper = {"site-jobs": (recorded("release/qstat_f_t.json"), b"", 0)}
+    assert len(live_cluster(tmp_path, "faulty", wrapper, "hpcvitals_command_jobs=site-jobs").jobs) == 23
+    with zipfile.ZipFile(tmp_path / "snapshot.zip") as snapshot:
+        stored = b"".join(map(snapshot.read, snapshot.namelist()))
+    assert b"odd_env" in stored
+    assert b"modulecmd" not in stored
+    assert b"PBS_O_" not in stored
+
+
+def test_a_stopped_queue_and_a_paused_scheduler(tmp_path):
+    queues = recorded("healthy/qstat_Qf.json").replace(b'"started":\t"True"', b'"started":\t"False"', 1)
+    server = recorded("healthy/qstat_Bf.json").replace(b'"scheduling":\t"True"', b'"scheduling":\t"False"')
+    done = live(tmp_path, "healthy", {"qstat -Qf -F json": (queues, b"", 0), "qstat -Bf -F json": (server, b"", 0)})
+    assert done.verdicts == {("queue_closed", "workq", "warning"), ("scheduling_paused", "pbs_server", "critical")}
+
+
+@pytest.mark.parametrize("name", ["qstat_f_t.txt", "qstat_f_t.json", "pbsnodes_av.txt", "pbsnodes_av.json"])
+def test_cut_off_output_is_refused(tmp_path, name):
+    data = recorded(f"faulty/{name}")
+    (tmp_path / name).write_bytes(data[: len(data) // 2])
+    assert replay(tmp_path, tmp_path / name).refused("is cut off")
