@@ -11,6 +11,7 @@ set -euo pipefail
 
 : "${LAB_DOMAIN:=cell.test}" "${LAB_MASTER:=head}" "${LAB_USERS:=alice bob carol}"
 : "${LAB_NODES:=node01 node02 node03 node04}" "${LAB_DEAD_NODES=node05 node06}" # dead: never started
+: "${LAB_UNHEARD:=00:00:15}" # how long a silent node is taken to be up
 read -ra nodes <<<"$LAB_NODES"
 read -ra dead <<<"$LAB_DEAD_NODES"
 self=$(realpath "$0") lib=/usr/lib/gridengine share=/usr/share/gridengine
@@ -48,7 +49,7 @@ done
 SENSOR
     chmod +x sensor
     set_keys load_sensor /srv/sensor execd_spool_dir "$spool" mailer /bin/true administrator_mail none \
-        load_report_time 00:00:02 max_unheard 00:00:15 \
+        load_report_time 00:00:02 max_unheard "$LAB_UNHEARD" \
         reporting_params 'accounting=true reporting=false flush_time=00:00:01' \
         <$share/default-configuration >global
     $lib/spoolinit berkeleydb libspoolb "$spool/db" init
@@ -132,7 +133,7 @@ up() {
     setsid unshare --net --uts --mount --pid --fork --mount-proc \
         env -i PATH=/usr/sbin:/usr/bin "${cell[@]}" LAB_DOMAIN="$LAB_DOMAIN" LAB_MASTER="$LAB_MASTER" \
         LAB_USERS="$LAB_USERS" LAB_NODES="$LAB_NODES" LAB_DEAD_NODES="$LAB_DEAD_NODES" \
-        bash "$self" init "$dir" </dev/null >"$dir/init.log" 2>&1 &
+        LAB_UNHEARD="$LAB_UNHEARD" bash "$self" init "$dir" </dev/null >"$dir/init.log" 2>&1 &
     until pgrep -P $! >"$dir/pid" && alive; do
         ((SECONDS < 30)) || die "start failed; see $dir/init.log"
         sleep 0.1

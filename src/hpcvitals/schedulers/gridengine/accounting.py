@@ -152,7 +152,7 @@ def _flatten(record: object) -> _Fields:
         raise ValueError("it is not a record")
     fields: _Fields = {}
     for name, value in record.items():
-        fields |= _flatten(value) if isinstance(value, dict) else {_JSON_NAMES.get(name, name): str(value)}
+        fields |= _flatten(value) if isinstance(value, dict) else {_JSON_NAMES.get(name, str(name)): str(value)}
     return fields
 
 

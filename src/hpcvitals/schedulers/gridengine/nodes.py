@@ -51,9 +51,7 @@ def build_queues(hosts: dict[str, Host]) -> list[Queue]:
 def _state(host: Host, closed: set[str], busy: bool) -> tuple[NodeState, str | None]:
     instances = host.instances
     if any("u" in i.state for i in instances.values()) or (host.silent and not instances):
-        return "down", "its execd does not report" if host.figures.get(
-            "mem_total"
-        ) or host.arch else "no report from its execd"
+        return "down", f"its execd has {'stopped reporting' if host.arch else 'never reported'}"
     if broken := {queue: i for queue, i in instances.items() if "E" in i.state or "c" in i.state}:
         said = [m for i in broken.values() for m in i.messages if not m.startswith("alarm ")]
         return "error", "; ".join(dict.fromkeys(said)) or ", ".join(

@@ -12,6 +12,7 @@ _ACCOUNTING = (
     f'file="${{SGE_ROOT:-{DEFAULT_ROOT}}}/${{SGE_CELL:-default}}/common/accounting"; '
     f'[ -e "$file.jsonl" ] && file="$file.jsonl"; exec tail -n {ACCOUNTING_LINES} "$file"'
 )
+# -u and -s are spelt out, to override the defaults in sge_qstat files.
 _EVERYONE = ("qstat", "-xml", "-u", "*")
 
 
@@ -19,7 +20,7 @@ def questions() -> Questions:
     return Questions(
         [
             Command("nodes", ("qhost", "-xml", "-j", "-q", "-F")),
-            Command("jobs", (*_EVERYONE, "-f", "-r", "-F", "h_rt", "-explain", "aAcE")),
+            Command("jobs", (*_EVERYONE, "-s", "prs", "-f", "-r", "-F", "h_rt", "-explain", "aAcE")),
             *(Command("jobs", (*_EVERYONE, "-s", state), name=name) for name, state in HOLDS.items()),
             Command("job_details", ("qstat", "-xml", "-j", "*")),
             Command("config", ("qconf", "-secl")),

@@ -27,6 +27,7 @@ class _Offer:
     usable: bool
     memory: int | None  # Of the largest host that has reported any.
     max_time: timedelta | None
+    slots: int
 
 
 class Waits:
@@ -61,6 +62,7 @@ class Waits:
                 usable=not found or any(takes_jobs(instance) for _, instance, _ in found),
                 memory=int(max((host.figures.get("mem_total", 0) for host in hosts), default=0)) or None,
                 max_time=max(filter(None, limits)) if limits and all(limits) else None,
+                slots=sum(instance.slots or 0 for _, instance, _ in found),
             )
         return self._offers[patterns]
 
@@ -99,11 +101,14 @@ class Waits:
         if job.time_limit and offer.max_time and job.time_limit > offer.max_time:
             obstacle = f"it asks for {duration(job.time_limit)}, and its queues allow {duration(offer.max_time)}"
             return replace(job, wait="never", reason="more time than any queue allows", obstacle=obstacle)
+        if details and details.slots and 0 < offer.slots < details.slots:
+            obstacle = f"it needs {details.slots} slots, and its queues have {offer.slots}"
+            return replace(job, wait="never", reason="more slots than its queues have", obstacle=obstacle)
         if request.waits_for and "h" in row.state:
             return replace(job, wait="dependency", reason=f"waits for job {', '.join(request.waits_for)}")
         wait = self._why(job, row, details, request, offer)
         reason = details.messages[0] if details and details.messages else None
         if wait in ("queue_closed", "nodes_unavailable"):
             reason = f"no instance of {', '.join(request.queues) or 'any queue'} takes jobs"
-        eligible = max(filter(None, (job.submitted, details and details.begins)), default=None)
+        eligible = max(filter(None, (job.submitted, details.begins if details else None)), default=None)
         return replace(job, wait=wait, reason=reason, eligible=None if wait == "begin_time" else eligible)
