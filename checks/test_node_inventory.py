@@ -24,7 +24,7 @@ def test_node_missing(expected_node: ExpectedNode, cluster: Cluster) -> None:
 
     Short and full host names match.
     """
-    if cluster.node(expected_node.name):
+    if cluster.node(expected_node.name) or cluster.parts_of(expected_node.name):
         return
     if expected_node.name in in_queues(cluster) or cluster.source("nodes").unreadable:
         pytest.skip("the node list is not whole")
@@ -36,7 +36,8 @@ def test_node_unlisted(node: Node, cluster: Cluster) -> None:
     """The scheduler has a node that the inventory does not list. Add it to the group that
     `hpcvitals_nodes` names, or retire it from the scheduler.
     """
-    if node.state != "down" and node.name not in cluster.listed:
+    names = {node.machine, *(part.name for part in cluster.parts_of(node.machine))}
+    if node.state != "down" and names.isdisjoint(cluster.listed):
         fail("in the scheduler and not in the inventory")
 
 
@@ -47,11 +48,14 @@ def test_node_resources(node: Node, cluster: Cluster, memory_percent: float = 5)
     or a changed BIOS setting; if the change was meant, correct the inventory.
 
     CPUs and GPUs must equal `hpcvitals_cpus` and `hpcvitals_gpus`. Memory may be up to `memory_percent`
-    short of `hpcvitals_memory`.
+    short of `hpcvitals_memory`. The vnodes of one machine are added up.
     """
-    if node.state == "down":
+    parts = cluster.parts_of(node.machine)
+    if node.state == "down" or node is not parts[0]:
         return
-    expected = cluster.expectations.get(node.name)
+    node = cluster.machine(node.machine)
+    known = (cluster.expectations.get(name) for name in (node.name, *(part.name for part in parts)))
+    expected = next(filter(None, known), None)
     if expected is None or (expected.cpus, expected.memory, expected.gpus) == (None, None, None):
         pytest.skip("the inventory gives no CPUs, memory or GPUs")
     compared = {"CPUs": (node.cpus, expected.cpus), "GPUs": (node.gpus, expected.gpus)}

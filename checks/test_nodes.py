@@ -30,7 +30,8 @@ def test_node_error(node: Node, cluster: Cluster) -> None:
     """The scheduler has marked the node as faulty. Compare its hardware with the scheduler's
     configuration, and read its daemon's log.
 
-    On Slurm this is `FAIL` or `INVALID_REG`.
+    On Slurm this is `FAIL` or `INVALID_REG`, on Torque `message=ERROR`, and on Grid Engine a queue instance
+    in `E` or `c`.
     """
     if node.state == "error":
         report_state(node, cluster, "in error", node.reason or f"no reason given ({'+'.join(node.flags)})")

@@ -12,7 +12,7 @@ from hpcvitals.text import count, duration, fold, listing
 from hpcvitals.verdicts import fail
 
 # The states that lose a queue a node, and the check that reports each.
-OUT = {"down": "node_down", "error": "node_error", "draining": "node_drained", "drained": "node_drained"}
+OUT = {"down": "node_down", "error": "node_error", "drained": "node_drained"}
 # Placing a request means a walk over the idle nodes, so only the smallest and shortest are tried.
 MOST_REQUESTS = 200
 
@@ -42,11 +42,13 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
     """Much of a queue is out of service. Look for what its lost nodes share, such as a rack, a switch or
     a file system, and bring back the easy ones first.
 
-    Fires when over `percent` of its nodes, and at least `min_nodes`, are down, in error, draining or
-    drained. Nodes that are powered down, rebooting or in a maintenance reservation are not lost.
+    Fires when over `percent` of its nodes, and at least `min_nodes`, are down, in error or drained. Nodes
+    that are still draining, powered down or rebooting are not lost, and those in a maintenance
+    reservation do not count at all.
     """
     nodes = cluster.nodes_in(queue)
-    total = max(len(nodes), len(queue.nodes))
+    unseen = max(0, len(queue.nodes) - len(nodes))
+    total = sum(not node.in_maintenance for node in nodes) + unseen
 
     def too_many(lost: int) -> bool:
         return lost >= max(min_nodes, 1) and 100 * lost > percent * total
@@ -63,7 +65,7 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
             cause=f"over {percent:g}% of the nodes are out",
             caused_by=(OUT[state], first.name) if too_many(alike) else None,
         )
-    if too_many(len(out) + total - len(nodes)):
+    if too_many(len(out) + unseen):
         pytest.skip("too many of the queue's nodes are not in the node list")
 
 

@@ -72,6 +72,7 @@ def make_cluster(things):
     )
 
 
+VNODES = [n("n1[0]", host="n1"), n("n1[1]", host="n1")]
 ON_N1 = {"nodes": ("n1",)}
 LATE = {"time_limit": HOUR, "elapsed": HOUR * 1.5, **ON_N1}
 BUSY = {"cpus_used": 16, "load": 1.0}
@@ -107,6 +108,7 @@ FIRES = [
     ("node_missing", [n("other"), expecting()], "in the inventory and not in the scheduler"),
     ("node_unlisted", [n(), n("other"), expecting()], "in the scheduler and not in the inventory"),
     ("node_resources", [n(), expecting(cpus=64)], "has 32 CPUs, not 64"),
+    ("node_resources", [*VNODES, expecting(cpus=96)], "has 64 CPUs, not 96"),
     ("node_resources", [n(gpus=1), expecting(gpus=0)], "has 1 GPUs, not 0"),
     ("node_resources", [n(), expecting(memory=68 * GIB)], "has 64 GiB of memory, not 68 GiB"),
     ("node_odd_one_out", peers("6.1", "5.4", "6.1", "6.1", "6.1"), "kernel 5.4 where 4 of 5 alike nodes have 6.1"),
@@ -140,6 +142,7 @@ QUIET = {
         "exactly a quarter": [*four("down", "down"), *(n(f"x{i}") for i in range(4))],
         "powered down": four("off", "off", "off"),
         "maintenance": four("down", "drained", "maintenance", in_maintenance=True),
+        "still draining": four("draining", "draining", "draining"),
         "rebooting": four("down", "down", transition="rebooting"),
     },
     "queue_starved": {
@@ -190,9 +193,12 @@ QUIET = {
         "a job just started": [n(**BUSY), j(started=ago(14), **ON_N1)],
     },
     "node_memory_full": {"under": [n(memory_used=57 * GIB)]},
-    "node_missing": {"present": [n(), expecting()]},
-    "node_unlisted": {"listed": [n(), expecting()]},
-    "node_resources": {"a little short": [n(), expecting(cpus=32, gpus=0, memory=67 * GIB)]},
+    "node_missing": {"present": [n(), expecting()], "as vnodes": [*VNODES, expecting()]},
+    "node_unlisted": {"listed": [n(), expecting()], "its machine is": [*VNODES, expecting()]},
+    "node_resources": {
+        "a little short": [n(), expecting(cpus=32, gpus=0, memory=67 * GIB)],
+        "vnodes add up": [*VNODES, expecting(cpus=64)],
+    },
     "node_odd_one_out": {
         "no majority": peers("6.1", "5.4", "5.4", "6.1", "6.1"),
         "too few": peers("6.1", "5.4", "6.1", "6.1"),

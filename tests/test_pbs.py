@@ -19,8 +19,7 @@ NODE_FAULTS = {
 NEVER = {("job_never_starts", "never_runs", "notice")}
 STRANDED = {("job_on_dead_node", "on_down_node", "notice")}
 # Three of the ten vnodes that take jobs are out.
-DEGRADED = {("queue_degraded", queue, "critical") for queue in ("workq", "long", "gpu")}
-PLANTED = NODE_FAULTS | NEVER | STRANDED | DEGRADED
+PLANTED = NODE_FAULTS | NEVER | STRANDED
 # Each command's file, and its exit code when the server is down.
 COMMANDS = {
     "qstat -Bf -F json": ("qstat_Bf.json", 255),

@@ -23,7 +23,7 @@ def rows(*jobs, nodes=NODES):
         scheduler="any",
         now=datetime.now(UTC),
         nodes=nodes,
-        queues=(Queue(name="only_b", nodes=("b",)),),
+        queues=(Queue(name="only_b", nodes=("b",)), Queue(name="all", nodes=tuple(node.name for node in nodes))),
         jobs=tuple(job for job in jobs if job.state != "ended"),
         history=tuple(job for job in jobs if job.state == "ended"),
     )
@@ -45,12 +45,13 @@ def rows(*jobs, nodes=NODES):
     ],
 )
 def test_room(request_, could_start, fits_no_node):
-    [row] = rows(Job(id="1", state="pending", **request_))
+    [row] = rows(Job(id="1", state="pending", **{"queues": ("all",)} | request_))
     assert (row["could_start"], row["fits_no_node"]) == (could_start, fits_no_node)
 
 
-def test_without_nodes_room_is_not_known():
-    [row] = rows(Job(id="1", state="pending", cpus=999), nodes=())
+@pytest.mark.parametrize(("queues", "nodes"), [(("all",), ()), ((), NODES)], ids=["no nodes", "it may run elsewhere"])
+def test_room_that_is_not_known(queues, nodes):
+    [row] = rows(Job(id="1", state="pending", cpus=999, node_count=1, queues=queues), nodes=nodes)
     assert (row["could_start"], row["fits_no_node"]) == (None, False)
 
 

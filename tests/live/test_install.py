@@ -40,4 +40,6 @@ def test_the_demo_works(repository, tmp_path, route):
 
     done = Done([tmp_path / "venv/bin/hpcvitals", "demo"], tmp_path)
     assert (done.code, done.verdicts) == (0, PLANTED)
+    hook = Done([tmp_path / "venv/bin/hpcvitals", "hook", "pbs"], tmp_path)
+    assert hook.out == (ROOT / "hooks/pbs/overcommit.py").read_text()
     assert "Not responding" in (tmp_path / "hpcvitals-out/report.html").read_text()

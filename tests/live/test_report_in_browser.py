@@ -59,7 +59,7 @@ def test_the_first_screen_gives_the_verdict_and_the_first_step(view, width, sche
     page = view(width=width, color_scheme=scheme)
     expect(page.locator("h1")).to_have_text("alpha: Critical")
     first = page.locator(".first li").first
-    expect(first).to_contain_text("queue batch: 3 of 8 nodes are out")
+    expect(first).to_contain_text("queue batch: 2 of 7 nodes are out")
     expect(first).to_be_in_viewport(ratio=1)
     page.evaluate("document.querySelectorAll('details').forEach((d) => (d.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -66,8 +66,8 @@ def _inventory(clusters: list[Cluster], origin: Origin) -> str:
         group = "compute" if len(clusters) == 1 else re.sub(r"\W", "_", f"{cluster.name}_compute")
         heads.append(_head_line(cluster, group, origin))
         builds = defaultdict(list)
-        for node in cluster.nodes:
-            builds[_expectations(node)].append(node.name)
+        for host in dict.fromkeys(node.machine for node in cluster.nodes):
+            builds[_expectations(cluster.machine(host))].append(host)
         sections += [
             "",
             f"[{group}]",

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from hpcvitals.errors import InputError
 from hpcvitals.inventory import Plan
 from hpcvitals.inventory.variables import EXPECTATIONS, PREFIX, read_value, whole_number
 from hpcvitals.loading.origin import Origin
-from hpcvitals.model import Cluster, ExpectedNode, Source
+from hpcvitals.model import Cluster, ExpectedNode, Node, Source
 from hpcvitals.schedulers.assemble import assemble
 
 _READERS = EXPECTATIONS | {"memory": whole_number}  # A plan already has it in bytes.
@@ -44,6 +44,13 @@ def name_matcher(names: Iterable[str]) -> Callable[[str], str]:
     return match
 
 
+def node_matcher(nodes: Sequence[Node]) -> Callable[[str], str]:
+    """Maps a host to the node of that name, or else to the machine that some nodes are part of."""
+    names = {node.name for node in nodes}
+    by_name, by_machine = name_matcher(names), name_matcher({node.machine for node in nodes})
+    return lambda host: name if (name := by_name(host)) in names else by_machine(host)
+
+
 def _expected(name: str, settings: dict[str, Any]) -> ExpectedNode:
     keys = _READERS.keys() & settings.keys()
     return ExpectedNode(name=name, **{k: read_value(PREFIX + k, settings[k], _READERS[k], name) for k in keys})
@@ -51,7 +58,7 @@ def _expected(name: str, settings: dict[str, Any]) -> ExpectedNode:
 
 def _target(recording: Recording, origin: Origin) -> Target:
     cluster, plan = assemble(recording, origin.at, origin.zone), recording.plan
-    match = name_matcher(node.name for node in cluster.nodes)
+    match = node_matcher(cluster.nodes)
     listed = None if plan.listed is None else [match(host) for host in plan.listed]
     # The cluster's own hosts come last, to win over a namesake in another domain.
     own = set(plan.listed or ())
@@ -65,6 +72,9 @@ def _target(recording: Recording, origin: Origin) -> Target:
         listed=frozenset(listed or ()),
         sources={"inventory": inventory, **cluster.sources},
     )
+    # The parts of a machine take its settings.
+    by_machine = {node.machine: hosts[node.name] for node in cluster.nodes if node.name in hosts} | hosts
+    hosts = {node.name: by_machine[node.machine] for node in cluster.nodes if node.machine in by_machine} | hosts
     plan = Plan(head=plan.head, hosts=hosts, listed=listed, overrides=plan.overrides)
     return Target(cluster, plan, recording.ignored_files, recording.site_checks)
 

@@ -3,18 +3,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import TypeVar
 
 from hpcvitals.model.job import Job, Share, User
 from hpcvitals.model.node import ExpectedNode, Node
 from hpcvitals.model.queue import Queue, Reservation
 from hpcvitals.model.service import Service, Source
 
+_Item = TypeVar("_Item")
 
-def _index(pairs: Iterable[tuple[str, Job]]) -> dict[str, tuple[Job, ...]]:
+
+def _index(pairs: Iterable[tuple[str, _Item]]) -> dict[str, tuple[_Item, ...]]:
     index = defaultdict(list)
-    for key, job in pairs:
-        index[key].append(job)
-    return {key: tuple(jobs) for key, jobs in index.items()}
+    for key, item in pairs:
+        index[key].append(item)
+    return {key: tuple(items) for key, items in index.items()}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -51,6 +54,20 @@ class Cluster:
     def queue(self, name: str) -> Queue | None:
         return self._queues.get(name)
 
+    def parts_of(self, host: str) -> tuple[Node, ...]:
+        """The nodes that make up one machine: itself, or on PBS its vnodes."""
+        return self._nodes_by_host.get(host, ())
+
+    def machine(self, host: str) -> Node:
+        """Its parts' CPUs, memory and GPUs, added up under its name."""
+        parts = self._nodes_by_host[host]
+
+        def total(field: str) -> int | None:
+            figures = [figure for part in parts if (figure := getattr(part, field)) is not None]
+            return sum(figures) if figures else None
+
+        return Node(name=host, cpus=total("cpus"), memory=total("memory"), gpus=total("gpus"))
+
     def nodes_in(self, queue: Queue) -> tuple[Node, ...]:
         return self._nodes_by_queue.get(queue.name, ())
 
@@ -82,6 +99,10 @@ class Cluster:
     @cached_property
     def _nodes(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def _nodes_by_host(self) -> dict[str, tuple[Node, ...]]:
+        return _index((node.machine, node) for node in self.nodes)
 
     @cached_property
     def _queues(self) -> dict[str, Queue]:

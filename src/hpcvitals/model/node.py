@@ -45,6 +45,10 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
     last_busy: datetime | None = None  # When its last job left.
 
     @property
+    def machine(self) -> str:
+        return self.host or self.name
+
+    @property
     def running(self) -> bool:
         """Switched on and reporting, so that its load and memory figures are current."""
         return self.state not in ("down", "off") and self.transition in (None, "completing")

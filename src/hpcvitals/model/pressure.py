@@ -76,7 +76,8 @@ class Supply:
         names = frozenset(name for job in demand.jobs for name in job.queues)
         if names not in self._rooms:
             queues = [self._cluster.queue(name) for name in names]
-            nodes = self._cluster.nodes
+            # A job that is in none of the cluster's queues may run elsewhere, as by flocking.
+            nodes = self._cluster.nodes if names or not self._cluster.queues else ()
             if queues and all(queue and queue.nodes for queue in queues):
                 nodes = tuple({n.name: n for queue in queues if queue for n in self._cluster.nodes_in(queue)}.values())
             usable = [node for node in nodes if node.state == "up" and not node.reserved]

@@ -84,6 +84,9 @@ def _limited(limit: str, site: Site | None, clusters: list[Cluster]) -> frozense
     hosts = (host for name in wanted for host in ([name] if name in names else groups.get(name, [name])))
     match = name_matcher(names)
     nodes = frozenset(map(match, hosts)) & names
+    for cluster in clusters:  # A machine stands for all its vnodes.
+        machines = {node.machine for node in cluster.nodes if node.name in nodes and "[" not in node.name} | nodes
+        nodes |= {part.name for host in machines for part in cluster.parts_of(host)}
     if any(cluster.source("nodes").status == "failed" for cluster in clusters):
         return nodes
     if not nodes:

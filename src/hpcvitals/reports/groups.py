@@ -68,7 +68,7 @@ class Group:
         """What follows the subjects."""
         first = self.first
         if self.mixed:
-            return f"with other causes, such as: {shorten(first.cause or first.message, 200)}"
+            return f"for various causes, such as {_subject(first)}: {shorten(first.message, 200)}"
         if first.kind == "source":
             one_source = all(finding.message == first.message for finding in self.findings)
             why = first.message if one_source else first.cause

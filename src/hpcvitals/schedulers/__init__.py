@@ -1,10 +1,14 @@
 """One folder for each scheduler: what to ask it, and pure functions from its output to the model."""
 
 from hpcvitals.errors import InputError
+from hpcvitals.schedulers.gridengine import GRIDENGINE
+from hpcvitals.schedulers.htcondor import HTCONDOR
 from hpcvitals.schedulers.interface import Scheduler
+from hpcvitals.schedulers.pbs import PBS
 from hpcvitals.schedulers.slurm import SLURM
+from hpcvitals.schedulers.torque import TORQUE
 
-SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM,)}
+SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM, PBS, TORQUE, GRIDENGINE, HTCONDOR)}
 HEAD_VARIABLES = {name: read for scheduler in SCHEDULERS.values() for name, read in scheduler.variables.items()}
 
 
