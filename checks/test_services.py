@@ -9,8 +9,8 @@ from hpcvitals.verdicts import fail, unknown
 
 @pytest.mark.severity("critical")
 def test_service_down(service: Service) -> None:
-    """A controller, backup, accounting database, collector or schedd does not answer. Check that its daemon is running
-    and can be reached, then read its log.
+    """A controller, backup, accounting database, collector or schedd does not answer. Check that its
+    daemon is running and can be reached, then read its log.
 
     Quiet for excluded schedds, and for a cluster with no accounting. If the head itself cannot be reached, the verdict is unknown.
     """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import DEMO, HPCVITALS, LOCAL_HEAD, NO_LOAD, PLANTED, Done, plain_pytest
+from tests.support import DEMO, HPCVITALS, LOCAL_HEAD, NO_LOAD, PLANTED, ROOT, Done, install_commands, plain_pytest
 
 UNREACHABLE = "echo 'slurm_load_jobs error: Unable to contact slurm controller' >&2; exit 1"
 CONTROLLER_SOURCES = ["SERVICES", "NODES", "JOBS", "QUEUES", "RESERVATIONS", "EXCLUSIONS", "CONFIG", "STATISTICS"]
@@ -211,3 +211,25 @@ def test_a_snapshot_cannot_choose_where_mail_goes(cli, tmp_path):
 def test_a_denial_that_private_data_does_not_explain_is_a_failure(cli, stand_ins):
     denied = {"INSTEAD_OF_NODES": "echo 'slurm_load_node error: Access/permission denied' >&2; exit 1"}
     assert cli(*LIVE, "-k", "node_down", env=stand_ins | denied).verdicts == {("node_down", "nodes", "unknown")}
+
+
+def test_saved_files_of_several_schedulers_make_one_report(cli):
+    data = ROOT / "tests/data"
+    folders = [data / "slurm/22.05", data / "pbs/faulty"]
+    done = cli("run", "-k", "node_down", *(f"--snapshot={folder}" for folder in folders))
+    assert [(cluster["name"], cluster["scheduler"]) for cluster in done.results["clusters"]] == [
+        ("alpha", "slurm"),
+        ("pbs01", "pbs"),
+    ]
+    assert [(f["cluster"], f["subject"]) for f in done.results["findings"]] == [
+        ("alpha", "n06"),
+        ("pbs01", "n6"),
+        ("pbs01", "n7"),
+    ]
+
+
+def test_of_several_schedulers_the_one_that_is_set_up_is_asked(cli, stand_ins, tmp_path):
+    install_commands(tmp_path / "bin", dict.fromkeys(["qhost", "qstat", "qconf"], (b"", b"", 1)))
+    asked_for = lambda env: cli("run", env=stand_ins | env).results["clusters"][0]["scheduler"]  # noqa: E731
+    assert asked_for({"SLURM_CONF": "slurm.conf"}) == "slurm"
+    assert asked_for({"SGE_ROOT": str(tmp_path)}) == "gridengine"
