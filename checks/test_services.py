@@ -12,7 +12,8 @@ def test_service_down(service: Service) -> None:
     """A controller, backup, accounting database, collector or schedd does not answer. Check that its
     daemon is running and can be reached, then read its log.
 
-    Quiet for excluded schedds, and for a cluster with no accounting. If the head itself cannot be reached, the verdict is unknown.
+    Quiet for excluded schedds, and for a cluster with no accounting. If the head itself cannot be
+    reached, the verdict is unknown.
     """
     if service.responding is None:
         unknown(f"cannot tell whether it is up: {service.problem}")

@@ -73,6 +73,7 @@ class NodeView(Struct, gc=False, kw_only=True):
     reason: str | None = None
     cpus: int | None = None
     cpus_used: int | None = None
+    slots: int | None = None
     gpus: int | None = None
     load: float | None = None
 
@@ -118,6 +119,7 @@ class DemandView(Struct, kw_only=True):
 class ClusterView(Struct, kw_only=True):
     name: str
     scheduler: str
+    scheduler_title: str = ""
     version: str | None
     taken_at: Annotated[datetime, Meta(tz=True)]
     time_from: str

@@ -61,7 +61,7 @@ def sort_saved_files(opened: Opened, preferred: list[str]) -> list[Recording]:
     empty = [f.label for f in others if not f.stdout.strip() and not f.label.endswith("err")]
     empty = [label for label in empty if label not in explained]
     ignored = [file.label for file in others if file.stdout.strip()]
-    if outputs and all(SCHEDULERS[name].prints_nothing for name in outputs):
+    if any(SCHEDULERS[name].prints_nothing for name in outputs):
         ignored, empty = ignored + [f"{label} (empty)" for label in empty], []
     damaged = [f"{listing(empty, 3)} {'is' if len(empty) == 1 else 'are'} empty"] if empty else []
     damaged += [f"{file.label} {damage}" for file in others if (damage := _damage(file.stdout))]

@@ -59,7 +59,7 @@ class Totals:
         """`ids` are all the checks that were loaded, chosen or not."""
         gaps = list(self._not_covered(targets, ids))
         # A damaged file keeps the run from passing even if no check needed it.
-        errors = errors + [printable(error) for target in targets for error in target.cluster.damaged_files]
+        errors = errors + list(dict.fromkeys(printable(e) for target in targets for e in target.cluster.damaged_files))
         if not errors and not any(check.judged or check.unknown for check in self._checks.values()):
             why = next((f" ({gap.reason})" for gap in gaps if gap.checks), "")
             errors = [f"nothing was judged, since no check had both its data and a subject{why}"]

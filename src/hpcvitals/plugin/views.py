@@ -16,6 +16,8 @@ def capacity(nodes: Iterable[Node], resource: str) -> Capacity | None:
     found = Capacity()
     for node in nodes:
         total, used = getattr(node, resource) or 0, getattr(node, resource + "_used")
+        if resource == "cpus" and node.slots is not None:
+            total = node.slots
         if total and used is None and node.state == "up":
             return None
         used = 0 if node.state == "down" else min(used or 0, total)
@@ -72,6 +74,7 @@ def cluster_view(cluster: Cluster) -> ClusterView:
             reason=n.reason,
             cpus=n.cpus,
             cpus_used=n.cpus_used,
+            slots=n.slots,
             gpus=n.gpus,
             load=n.load,
         )
@@ -80,6 +83,7 @@ def cluster_view(cluster: Cluster) -> ClusterView:
     return ClusterView(
         name=cluster.name,
         scheduler=cluster.scheduler,
+        scheduler_title=scheduler_named(cluster.scheduler).title,
         version=cluster.version,
         taken_at=cluster.now,
         time_from=cluster.now_from,

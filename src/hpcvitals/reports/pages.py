@@ -31,6 +31,7 @@ def _environment() -> Environment:
     environment.filters.update(
         count=count,
         size=size,
+        short_name=_short_name,
         label=groups.label,
         shorten=groups.shorten,
         number=lambda value: f"{value:,}",
@@ -39,15 +40,20 @@ def _environment() -> Environment:
     return environment
 
 
+def _short_name(name: str) -> str:
+    """Without its domain, which on a map only takes room."""
+    return name if name[:1].isdigit() else re.sub(r"\.[\w.-]+", "", name, count=1)
+
+
 def _racks(cluster: ClusterView) -> list[tuple[str, list[NodeView]]]:
     """The node map's rows. Nodes whose names start alike usually stand together."""
     nodes = cluster.nodes or []
     for pattern in (r"(.*?)\d+\D*$", r"(\D*\d+)\D+\d", r"(\D*)"):
         rows = defaultdict(list)
         for node in nodes:
-            rows[match[1] if (match := re.match(pattern, node.name)) else ""].append(node)
+            rows[match[1] if (match := re.match(pattern, _short_name(node.name))) else ""].append(node)
         if len(rows) <= min(_MOST_RACKS, max(3, len(nodes) // 4)):
-            return [(groups.shorten(fold(node.name for node in row), 24), row) for row in rows.values()]
+            return [(groups.shorten(fold(_short_name(node.name) for node in row), 24), row) for row in rows.values()]
     return [("all", nodes)]
 
 

@@ -49,11 +49,12 @@ def _footer(results: Results) -> Iterator[str]:
         if not source.ok and not told:
             yield f"Could not read {source.name}: {source.error}"
     partial = [gap.reason for gap in results.not_covered if not gap.checks and not gap.reason.startswith("no data")]
-    for reason in partial[:2]:
+    for reason in list(dict.fromkeys(partial))[:2]:
         yield f"Note: {shorten(reason, 150)}"
     for cluster in results.clusters:
         if cluster.time_from != "the capture":
-            yield f"Now is {cluster.taken_at:%Y-%m-%d %H:%M:%S %Z}, from {cluster.time_from}."
+            which = f" for {cluster.name}" if len(results.clusters) > 1 else ""
+            yield f"Now{which} is {cluster.taken_at:%Y-%m-%d %H:%M:%S %Z}, from {cluster.time_from}."
     gaps = sorted({check for gap in results.not_covered for check in gap.checks})
     judged = f"{checks_judged(results)} of {count(len(results.checks), 'check')} had something to judge."
     yield judged + (f" Not covered, wholly or in part: {listing(gaps, 3)}." if gaps else "")

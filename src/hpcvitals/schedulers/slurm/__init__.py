@@ -5,6 +5,7 @@ from hpcvitals.schedulers.slurm import complete, daemons_text, formats, question
 
 SLURM = Scheduler(
     name="slurm",
+    title="Slurm",
     program="scontrol",
     setup_variables=("SLURM_CONF",),
     setup_files=("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"),
