@@ -170,3 +170,60 @@ def test_slurms_output_is_not_claimed():
     names = [str(path.relative_to(SLURM).with_suffix("")) for path in SLURM.rglob("*.gz")]
     assert names
     assert not [name for name in names if GRIDENGINE.recognises(slurm_output(name))]
+
+
+@pytest.mark.parametrize(
+    ("name", "end"),
+    [
+        ("qhost_j_q.txt", b"0/0/4         a"),
+        ("qhost_j_q.txt", b"   short.q  "),
+        ("qhost.txt", b"953.7M     0.0     0."),
+        ("qhost.txt", b"----\n"),
+        ("accounting", b"# DO NOT MODIFY THIS"),
+    ],
+)
+def test_a_cut_inside_a_line_is_refused(read, name, end):
+    with pytest.raises(InputError, match="cut off"):
+        read(recorded(name).partition(end)[0] + end)
+
+
+@pytest.mark.parametrize(
+    ("name", "end"), [("accounting", b":NONE:0.000000:0"), ("qacct_j.txt", b"\narid "), ("qacct_j.txt", b"\n=====")]
+)
+def test_a_cut_late_in_an_ended_jobs_record_is_reported(read, name, end):
+    cluster = read(recorded(name).rpartition(end)[0] + end)
+    assert cluster.history
+    assert "cut off" in cluster.source("accounting").unreadable[0]
+
+
+def test_pasted_text_needs_no_last_line_break(read):
+    assert read(recorded("qhost.txt").rstrip()).nodes == read(recorded("qhost.txt")).nodes
+    assert not read((record(1) + record(2)).rstrip()).source("accounting").unreadable
+    assert not read(recorded("qacct_j.txt").rstrip()).source("accounting").unreadable
+
+
+def test_a_queue_line_that_cannot_be_read_is_reported(read):
+    cluster = read(recorded("qhost_j_q.txt").replace(b"0/0/4 ", b"0/0/" + b"9" * 30 + b" ", 1))
+    assert "slots and state cannot be read" in cluster.source("nodes").unreadable[0]
+
+
+def test_a_cut_in_the_second_of_two_documents_is_refused(read):
+    with pytest.raises(InputError, match="cut off"):
+        read(recorded("qstat_j.xml") + recorded("qstat_j.xml")[:900])
+
+
+@pytest.mark.parametrize("others", [(), ("qhost_j.xml",)])
+def test_details_give_the_waiting_jobs_where_nothing_else_does(read, others):
+    states = {job.id: job.state for job in read(*map(recorded, ("qstat_j.xml", *others))).jobs}
+    assert [states[number] for number in "16789"] == ["running", "pending", "held", "pending", "error"]
+
+
+def test_an_empty_list_after_an_error_is_an_outage(read):
+    cluster = read("error: unable to contact qmaster using port 6444\n" + qstat())
+    assert (cluster.source("jobs").status, cluster.services[0].responding) == ("failed", False)
+
+
+def test_scrubbing_takes_a_value_of_several_lines_and_keeps_positions():
+    text = b"job_number: 1\nenv_list:    KEY=begin\nhunter2\nend\nscript_file:    run\n"
+    assert GRIDENGINE.scrub(text) == b"job_number: 1\nenv_list:\nscript_file:    run\n"
+    assert GRIDENGINE.scrub(recorded("qstat_j.xml")).count(b"\n") == recorded("qstat_j.xml").count(b"\n")

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from hpcvitals.errors import InputError
 from hpcvitals.schedulers.htcondor import HTCONDOR, expressions
 from hpcvitals.schedulers.htcondor.survey import is_excluded
 from tests.support import HPCVITALS, NO_LOAD, ROOT, SLURM, Done, read_cluster
@@ -281,3 +282,40 @@ def test_a_wrapper_that_exits_0_with_a_schedd_missing(tmp_path):
     saved(tmp_path, wrapper=f"zcat {folder}/condor_q.json.gz; zcat {folder}/condor_q.json.stderr.gz >&2")
     done = asked(tmp_path, f"hpcvitals_command_pool='sh {tmp_path}/wrapper'")
     assert faults(done) == HELD | {("service_down", "submit2.pool.test")}
+
+
+@pytest.mark.parametrize("name", ["condor_q.long", "condor_status_slots.long", "condor_status_schedd.long"])
+def test_a_cut_between_the_lines_of_the_first_ad_is_noticed(name, tmp_path):
+    first = recorded(name).decode().partition("\n\n")[0] + "\n"
+    assert read_cluster(saved(tmp_path, whole=first) / "whole").scheduler == "htcondor"
+    with pytest.raises(InputError, match="cut off"):
+        read_cluster(saved(tmp_path, cut=first[: first.index("\nU") + 1]) / "cut")
+
+
+def test_json_after_a_banner(tmp_path):
+    cluster = read_cluster(saved(tmp_path, q=f"\n-- Schedd: ap : <127.0.0.1:9618>\n{json.dumps([job()])}\n"))
+    assert [found.id for found in cluster.jobs] == ["ap#1.0"]
+
+
+def test_one_bad_ad_does_not_turn_a_history_into_a_queue(tmp_path):
+    ads = [{"GlobalJobId": f"ap#{status}.0#5", "JobStatus": status, "ExitCode": 0} for status in (4, 99)]
+    cluster = read_cluster(saved(tmp_path, history=ads))
+    assert "jobs" not in cluster.sources
+    assert (len(cluster.history), len(cluster.source("accounting").unreadable)) == (1, 1)
+
+
+def test_pilots_on_one_machine_add_up_and_have_no_load(tmp_path):
+    pilot = {"State": "Claimed", "Cpus": 1, "TotalCpus": 1.0, "DetectedCpus": 64, "TotalLoadAvg": 60.0}
+    [node] = read_cluster(saved(tmp_path, slots=[slot(f"glidein_{n}_77@n1", **pilot) for n in range(3)])).nodes
+    assert (node.cpus, node.cpus_used, node.load) == (3, 3, None)
+
+
+@pytest.mark.parametrize(("excluded", "status"), [(0, "failed"), (1, "absent")])
+def test_a_pool_that_has_lost_its_last_schedd_is_not_an_empty_queue(excluded, status, tmp_path):
+    parts = [{"kind": "schedds", "daemon": "cm", "excluded": excluded}]
+    cluster = read_cluster(saved(tmp_path, pool={"htcondor_survey": 1, "parts": parts}))
+    assert cluster.source("jobs").status == status
+
+
+def test_an_environment_in_xml_is_cut_out():
+    assert HTCONDOR.scrub(b'<c><a n="Environment"><s>K=secret</s></a></c>') == b'<c><a n="Environment"></a></c>'

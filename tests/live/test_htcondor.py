@@ -1,4 +1,4 @@
-"""Against a real pool: two collectors and three schedds. The tests run in order: the last four do lasting damage."""
+"""Against a real pool: two collectors and three schedds. The tests run in order: the last five do lasting damage."""
 
 import json
 import subprocess
@@ -11,7 +11,7 @@ import pytest
 from hpcvitals.reports.groups import group_findings, remedies
 from hpcvitals.results import read_results
 from tests.live.lab import Lab
-from tests.support import HPCVITALS, Done
+from tests.support import HPCVITALS, NO_LOAD, Done
 from tests.test_htcondor import PLANTED, causes_of_unknowns, faults
 
 SCRIPTS = Path(__file__).parent / "htcondor"
@@ -49,6 +49,12 @@ def test_finds_each_planted_fault_and_replays_the_same(pool, tmp_path):
     assert "planted-secret" in pool.shell("condor_q 6.0 -af Environment")
     with zipfile.ZipFile(snapshot) as archive:
         assert not any(b"planted-secret" in archive.read(name) for name in archive.namelist())
+
+
+def test_the_pool_is_found_with_no_inventory(pool):
+    quiet = [*NO_LOAD, "--set=service_strained.enabled=false"]
+    done = Done([*pool.inside, *HPCVITALS, "run", *quiet], pool.folder)
+    assert (done.code, faults(done)) == (1, PLANTED)
 
 
 @pytest.mark.parametrize("form", ["json", "long"])
@@ -132,3 +138,13 @@ def test_too_big_is_not_impossible_once_the_schedd_flocks(pool):
     pool.shell("echo 'FLOCK_TO = cm2.pool.test' >>/srv/hosts/submit1/config; condor_reconfig -schedd")
     pool.wait_for("condor_config_val -schedd FLOCK_TO | grep cm2")
     assert "job_never_starts" not in dict(faults(pool.hpcvitals("run", head=LOCAL)))
+
+
+def test_a_pool_whose_schedds_have_all_gone_is_unknown(pool):
+    pool.signal("KILL", "submit1", "master", "schedd")
+    pool.shell("""printf 'MyType = "Query"\\nTargetType = "Scheduler"\\nRequirements = true\\n' >forget
+        condor_advertise INVALIDATE_SCHEDD_ADS forget""")
+    pool.wait_for("[[ -z $(condor_status -schedd -af Name) ]]")
+    done = pool.hpcvitals("run", head=LOCAL)
+    assert (done.code, ("job_held", "jobs", "unknown") in done.verdicts) == (3, True)
+    assert pool.hpcvitals("run", head=f"{LOCAL} hpcvitals_skip_sources=jobs,accounting").code == 0

@@ -140,7 +140,7 @@ def _lines(data: bytes) -> Iterable[tuple[int, str]]:
 def _colon_fields(line: str) -> _Fields:
     cells = line.split(":")
     if len(cells) < 43:
-        raise ValueError(f"it has {len(cells)} fields, not 43 or more")
+        raise ValueError(f"it has {len(cells)} fields, not 43 or more" if line else "the record is cut off")
     # The category can hold colons, as in h_rt=1:00:00. The next field is a number with a point.
     while len(cells) > 45 and cells[39].startswith("-") and not re.fullmatch(r"\d+\.\d+|0", cells[40]):
         cells[39:41] = [f"{cells[39]}:{cells[40]}"]
@@ -164,11 +164,30 @@ def _qacct_fields(text: str) -> _Fields:
 
 
 def read_colons(data: bytes, clock: Clock) -> list[Reading]:
-    return _read(_lines(data), _colon_fields, clock, trust=2)
+    lines = list(_lines(data))
+    if not data.endswith(b"\n"):  # A pasted record may lack only that, so its fields decide.
+        if not lines or lines[-1][0] <= data.count(b"\n"):
+            raise Damaged("is cut off", "accounting")
+        position, last = lines[-1]
+        if last.endswith(":") or last.count(":") < min((line.count(":") for _, line in lines[:-1]), default=44):
+            lines[-1] = position, ""
+    return _read(lines, _colon_fields, clock, trust=2)
 
 
 def read_json_lines(data: bytes, clock: Clock) -> list[Reading]:
     return _read(_lines(data), lambda line: _flatten(json.loads(line)), clock, trust=2)
+
+
+def _ends_early(texts: list[str]) -> bool:
+    """A cut after `maxvmem` costs the last record little, but loses all that followed it."""
+    last = texts[-1]
+    if "\nmaxvmem " not in last:  # It is reported as it is read.
+        return False
+    final = re.findall(r"(?m)^[a-z_]+ ", texts[0])[-1]
+    if f"\n{final}" not in last or re.search(r"\n=+\s*[a-z]*\Z", last):
+        return True
+    # A pasted record may lack only its last line break.
+    return not last.endswith("\n") and not re.search(r"\n(?:ar_sub_time|category|jc_name) +\S.*\Z", last)
 
 
 def read_qacct(data: bytes, clock: Clock) -> list[Reading]:
@@ -179,4 +198,6 @@ def read_qacct(data: bytes, clock: Clock) -> list[Reading]:
     for text in texts:
         records.append((line, text))
         line += text.count("\n")
+    if _ends_early(texts):
+        records.append((line, ""))
     return _read(records, _qacct_fields, clock, trust=1)

@@ -10,10 +10,13 @@ from hpcvitals.schedulers.gridengine.formats import QMASTER
 from hpcvitals.schedulers.gridengine.jobs import Holder, build_job, rows_from
 from hpcvitals.schedulers.gridengine.merge import full_names, merge_hosts, merge_rows
 from hpcvitals.schedulers.gridengine.nodes import build_nodes, build_queues
+from hpcvitals.schedulers.gridengine.qhost import ONLY_STARTED
 from hpcvitals.schedulers.gridengine.questions import ACCOUNTING_LINES, HOLDS
 from hpcvitals.schedulers.gridengine.records import Listing
 from hpcvitals.schedulers.gridengine.waits import Waits
 from hpcvitals.schedulers.interface import Draft
+
+_ONLY_DETAILS = "qstat -j leaves out an array's waiting tasks, and without schedd_job_info, holds and error states"
 
 
 def _complete_services(draft: Draft, live: bool) -> None:
@@ -71,9 +74,11 @@ def complete(draft: Draft, recording: Recording) -> None:
     details = {number: job for listing in reversed(listings) for number, job in listing.details.items()}
     if details and "jobs" not in draft.sources:
         rows = list(rows_from(details))
-        draft.sources["jobs"] = replace(
-            draft.sources["job_details"], name="jobs", detail="qstat -j shows no holds, error states or hosts"
-        )
+        draft.sources["jobs"] = replace(draft.sources["job_details"], name="jobs", detail=_ONLY_DETAILS)
+    elif details and draft.has("jobs") and draft.sources["jobs"].detail == ONLY_STARTED:
+        started = {row.number for row in rows}
+        rows += [row for row in rows_from(details) if "q" in row.state and row.number not in started]
+        draft.sources["jobs"] = replace(draft.sources["jobs"], detail=_ONLY_DETAILS)
     queues = build_queues(hosts)
     draft.nodes = build_nodes(hosts, rows, queues)
     draft.queues = queues if draft.has("queues") else []

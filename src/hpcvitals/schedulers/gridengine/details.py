@@ -85,7 +85,9 @@ def _add_messages(jobs: dict[str, Details], text: str) -> None:
 def read_xml(data: bytes, clock: Clock) -> list[Reading]:
     reading = Listing("job_details")
     text = data.decode(errors="replace")
-    if "</detailed_job_info>" not in text and "</unknown_jobs>" not in text:
+    ends = [text.rfind(f"</{root}>") for root in ("detailed_job_info", "unknown_jobs")]
+    # A loop over jobs leaves several documents in one file.
+    if max(ends) < 0 or re.search(r"(?m)^\s*<(?!/)", text[max(ends) :]):
         raise Damaged("is cut off", "job_details")
     before, *jobs = text.split("<JB_job_number>")
     line = before.count("\n") + 1

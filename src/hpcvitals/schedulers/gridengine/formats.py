@@ -98,6 +98,15 @@ def _holds(name: str, jobs: Reading) -> Reading:
     return Listing("jobs", "absent", "only held jobs were listed", trust=0, held=held, facts={"holds": name})
 
 
+def _complaint(output: Output) -> str | None:
+    errors = _ERROR.findall(output.stdout[:8192] + b"\n" + output.stderr[:4096])
+    return f"{output.label}: {errors[-1].decode(errors='replace').strip()[:300]}" if errors else None
+
+
+def _lists_nothing(readings: list[Reading]) -> bool:
+    return all(isinstance(r, Listing) and not (r.hosts or r.rows or r.details or r.unreadable) for r in readings)
+
+
 def read(output: Output, clock: Clock) -> list[Reading]:
     head = output.stdout[:8192]
     reader = _reader(head)
@@ -111,14 +120,16 @@ def read(output: Output, clock: Clock) -> list[Reading]:
             return _failures(
                 output, f"{output.label}: {unescape(said[1].decode(errors='replace')) if said else 'failed'}"
             )
-        if errors := _ERROR.findall(head + b"\n" + output.stderr[:4096]):
-            return _failures(output, f"{output.label}: {errors[-1].decode(errors='replace').strip()[:300]}")
+        if complaint := _complaint(output):
+            return _failures(output, complaint)
         if _NO_ACCOUNTING.search(head):
             return [Reading("accounting", "absent", "no job has ended yet")]
         if output.source == "accounting" and not head.strip():
             return [Reading("accounting")]
         raise Damaged("is not in a format that hpcvitals knows" if head.strip() else "is empty")
     readings = reader(output.stdout, clock)
+    if _lists_nothing(readings) and (complaint := _complaint(output)):  # As from a wrapper that loses the exit code.
+        return _failures(output, complaint)
     if output.source and readings[0].source != output.source:
         raise Damaged("is not what was asked for")
     return [_holds(output.name, readings[0])] if output.name and output.name in HOLDS else readings

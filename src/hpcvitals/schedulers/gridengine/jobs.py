@@ -17,14 +17,16 @@ _STARTED = 64 | 128  # JAT_status: transferring or running.
 
 
 def rows_from(details: dict[str, Details]) -> Iterator[Row]:
-    """For qstat -j saved alone, which shows no holds, no error states and no hosts."""
+    """For qstat -j with no other list. Only the scheduler's messages, if it gives any, show holds and errors."""
     for number, job in details.items():
         array = job.fields.get("last_task", "1") != "1"
         started = [task for task, found in job.tasks.items() if found.status & _STARTED]
         for task in started:
             yield Row(number, task if array else None, "r", slots=job.slots or 1)
         if not started:
-            yield Row(number, None, "hqw" if job.request.waits_for else "qw", slots=job.slots or 1)
+            held = job.request.waits_for or "Job is in hold state" in job.messages
+            state = "Eqw" if "Job is in error state" in job.messages else "hqw" if held else "qw"
+            yield Row(number, None, state, slots=job.slots or 1)
 
 
 def _state(row: Row, request: Request, holder: Holder | None) -> JobState:

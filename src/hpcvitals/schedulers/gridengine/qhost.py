@@ -10,6 +10,7 @@ from hpcvitals.schedulers.interface import Damaged, Reading
 from hpcvitals.schedulers.xml import Element, elements
 
 HEADER = re.compile(rb"^HOSTNAME +ARCH +NCPU .*", re.MULTILINE)
+ONLY_STARTED = "qhost lists no waiting jobs"
 _COLUMNS = {
     "NCPU": "num_proc",
     "NCOR": "m_core",
@@ -20,7 +21,9 @@ _COLUMNS = {
     "MEMUSE": "mem_used",
     "SWAPTO": "swap_total",
 }
-_QUEUE_LINE = re.compile(r" {3}(\S+) +[A-Z]+ +(?:(\d+)/)?(\d+)/(\d+) *(\w*) *")
+_QUEUE_LINE = re.compile(r" {3}(\S+) +[A-Z]+ +(?:(\d{1,9})/)?(\d{1,9})/(\d{1,9})(?: +([A-Za-z]*))? *")
+_LIKE_A_QUEUE_LINE = re.compile(r" {3}\S+ +[A-Z]+ +\S*/")
+_WHOLE_LAST_CELL = re.compile(r"-|0\.0|[\d.]+[KMGTP]")
 
 
 def _values(element: Element) -> dict[str | None, str | None]:
@@ -72,7 +75,7 @@ def _with_queues(nodes: Listing) -> list[Reading]:
 
 def read_xml(data: bytes, clock: Clock) -> list[Reading]:
     nodes, placer = Listing("nodes", trust=5), Placer()
-    jobs = Listing("jobs", detail="qhost lists no waiting jobs", trust=2, epochs=True)
+    jobs = Listing("jobs", detail=ONLY_STARTED, trust=2, epochs=True)
     for element in elements(data, ("host",), "nodes"):
         if (name := element.get("name")) == "global":
             continue
@@ -95,11 +98,11 @@ def read_table(data: bytes, clock: Clock) -> list[Reading]:
         if cells[:2] == ["HOSTNAME", "ARCH"]:
             columns = cells
         elif match := _QUEUE_LINE.fullmatch(line):
-            host.instances[match[1]] = Instance(int(match[4]), int(match[3]), match[5], whole(match[2]))
+            host.instances[match[1]] = Instance(int(match[4]), int(match[3]), match[5] or "", whole(match[2]))
+        elif _LIKE_A_QUEUE_LINE.match(line):
+            nodes.unreadable.append(f"line {position}: the queue's slots and state cannot be read")
         elif columns and cells and line[0] not in " \t-" and cells[0] != "global":
             host = Host()
-            if len(cells) < len(columns) and position == len(lines) and not data.endswith(b"\n"):
-                raise Damaged("is cut off", "nodes")
             with one_record(nodes, position):
                 if len(cells) != len(columns):
                     raise ValueError(f"it has {len(cells)} columns, not {len(columns)}")
@@ -107,4 +110,9 @@ def read_table(data: bytes, clock: Clock) -> list[Reading]:
                     host.note(_COLUMNS.get(column, ""), cell)
                 host.arch, host.silent = word(cells[1]), _is_silent(host)
                 nodes.hosts[cells[0]] = host
+    last = lines[-1].split()
+    # A pasted table may lack its last line break, so a whole row for a host will do.
+    ends_well = data.endswith(b"\n") or (len(last) == len(columns) and _WHOLE_LAST_CELL.fullmatch(last[-1]))
+    if not ends_well or not (nodes.hosts or nodes.unreadable or last[:1] == ["global"]):
+        raise Damaged("is cut off", "nodes")
     return _with_queues(nodes)

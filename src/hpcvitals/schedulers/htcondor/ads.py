@@ -14,6 +14,7 @@ _STRING = re.compile(r'"((?:[^"]|(?<=\\)")*)"')
 _BETWEEN_ADS = re.compile(r"[\s,\[\]]*")
 _NEXT_AD = re.compile(r"^\{", re.MULTILINE)
 _BANNER = re.compile(r"^(?:\*\*\*|-- (?:Schedd|Submitter):).*", re.MULTILINE)
+_NO_PROJECTION = 25  # More attributes than anyone names by hand.
 
 
 class CutOff(Exception):
@@ -122,22 +123,34 @@ def from_json(text: str) -> list[Ad]:
     return ads
 
 
+def without_banners(text: str) -> str:
+    return _BANNER.sub("", text) if "*** " in text or "-- S" in text else text
+
+
+def _stops_short(ads: list[Ad]) -> bool:
+    """Whether the last ad, which no blank line ends, lacks its last attributes."""
+    names = list(ads[-1].values)
+    if len(ads) > 1:
+        return next(reversed(ads[-2].values), "") not in ads[-1]
+    # Newer tools sort the names, and a whole ad has User, UpdateSequenceNumber or Weighted... near its end.
+    return len(names) >= _NO_PROJECTION and names[-1] < "u" and [n[0] for n in names] == sorted(n[0] for n in names)
+
+
 def from_long(text: str) -> list[Ad]:
     if not text.endswith("\n"):
         raise CutOff
-    text = _BANNER.sub("", text) if "*** " in text or "-- S" in text else text
     ads: list[Ad] = []
     line = 1
     for block in text.split("\n\n"):
         if body := block.strip("\n"):
             pairs = [row.partition(" = ") for row in body.split("\n")]
-            values = {name.lower(): value for name, equals, value in pairs if equals}
+            values = {name.lower(): value for name, equals, value in pairs if equals and name}
             whole = len(values) == len(pairs) or all(equals for _, equals, _ in pairs)
             position = f"line {line + len(block) - len(block.lstrip(chr(10)))}"
             ads.append(LongAd(values, position, None if whole else "the ad has a line that is not an attribute"))
         line += block.count("\n") + 2
     # The tools end each ad with a blank line, but an editor may have trimmed the last.
-    if len(ads) > 1 and not text.endswith("\n\n") and next(reversed(ads[-2].values), "") not in ads[-1]:
+    if ads and not text.endswith("\n\n") and _stops_short(ads):
         raise CutOff
     return ads
 

@@ -63,5 +63,9 @@ def read_document(data: bytes, clock: Clock) -> list[Reading]:
     except (ValueError, TypeError, msgspec.MsgspecError) as error:
         raise Damaged("is cut off or damaged", *SOURCES) from error
     found = {reading.source for reading in readings}
-    no_schedd = "the collectors list no schedd, or all are excluded"
-    return readings + [Reading(source, "absent", no_schedd) for source in ("jobs", "accounting") if source not in found]
+    unasked = [source for source in ("jobs", "accounting") if source not in found]
+    if any(part.excluded for part in parts):
+        return readings + [Reading(source, "absent", "every schedd is excluded") for source in unasked]
+    # A collector forgets a dead schedd, which must not pass for an empty queue.
+    no_schedd = "the collectors list no schedd; if the pool has none, set hpcvitals_skip_sources=jobs,accounting"
+    return readings + [Reading(source, "failed", no_schedd) for source in unasked]

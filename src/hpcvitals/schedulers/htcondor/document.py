@@ -20,6 +20,7 @@ class Part(Struct, kw_only=True, omit_defaults=True):
     asked: bool = True  # False if the failure was on our side, which says nothing of the daemon.
     ads: Raw = Raw(b"[]")
     flocks: bool = False
+    excluded: int = 0  # How many schedds were left out of `ads`.
 
 
 class Document(Struct):
@@ -39,7 +40,8 @@ _SLOT = (
     "Name Machine State Activity SlotType PartitionableSlot DynamicSlot BackfillSlot SlotID Start Absent Offline "
     "Draining DrainReason LastDrainStartTime Cpus Memory GPUs TotalSlotCpus TotalSlotMemory TotalSlotGPUs "
     "TotalCpus TotalMemory TotalGPUs MachineResources TotalLoadAvg GlobalJobId GPUs_DeviceName CUDADeviceName "
-    "Microarch Arch UtsnameRelease CondorVersion MyCurrentTime EnteredCurrentActivity NumDynamicSlotsTime"
+    "Microarch Arch UtsnameRelease CondorVersion MyCurrentTime EnteredCurrentActivity NumDynamicSlotsTime "
+    "DetectedCpus"
 )
 _SCHEDD = (
     "Name Machine MyAddress CondorVersion MyCurrentTime RecentDaemonCoreDutyCycle TotalJobAds TotalFlockedJobs "

@@ -6,10 +6,10 @@ from collections import defaultdict
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.htcondor import daemons
-from hpcvitals.schedulers.htcondor.ads import Ad, CutOff, from_json, from_long
+from hpcvitals.schedulers.htcondor.ads import Ad, CutOff, from_json, from_long, without_banners
 from hpcvitals.schedulers.htcondor.answers import read_document
 from hpcvitals.schedulers.htcondor.document import MARK, SOURCES
-from hpcvitals.schedulers.htcondor.jobs import COMPLETED, REMOVED, read_jobs
+from hpcvitals.schedulers.htcondor.jobs import COMPLETED, REMOVED, STATES, read_jobs
 from hpcvitals.schedulers.htcondor.machines import read_machines
 from hpcvitals.schedulers.htcondor.shares import read_shares, unnumbered
 from hpcvitals.schedulers.interface import Damaged, Match, Reading, failure_of
@@ -29,9 +29,12 @@ _ENV = rb"(?:\w+_)?env(?:ironment)?"
 _STRING = rb'"(?:[^"\\]++|\\.)*+'
 _ENV_IN_JSON = re.compile(rb'(?is)("' + _ENV + rb'"\s*:\s*)' + _STRING + rb'(?:"|\\?\Z)')
 _ENV_IN_LONG = re.compile(rb"(?im)^([ \t]*" + _ENV + rb" = )(?:" + _STRING + rb'";?\r?$|.*)')
+_ENV_IN_XML = re.compile(rb'(?is)(<a n="' + _ENV + rb'">).*?(?=</a>|\Z)')  # Not read, but a wrapper may print it.
 
 
 def scrub(data: bytes) -> bytes:
+    if b"<a n=" in data:
+        data = _ENV_IN_XML.sub(rb"\1", data)
     if b'":' in data:
         data = _ENV_IN_JSON.sub(rb'\1""', data)
     return _ENV_IN_LONG.sub(rb'\1""', data) if b" = " in data else data
@@ -93,9 +96,8 @@ def _failures(text: str) -> list[Reading]:
 def _read_kind(kind: str, ads: list[Ad], clock: Clock) -> Reading:
     if kind == "jobs":
         # Only a live queue stamps its ads with the time.
-        ended = all(
-            ad.problem or (ad.whole("jobstatus") in (REMOVED, COMPLETED) and "servertime" not in ad) for ad in ads
-        )
+        known = [ad for ad in ads if not ad.problem and ad.whole("jobstatus") in STATES]
+        ended = known and all(ad.whole("jobstatus") in (REMOVED, COMPLETED) and "servertime" not in ad for ad in known)
         return read_jobs(ads, "accounting" if ended else "jobs", clock)
     if kind == "statistics":
         return daemons.read_schedds(ads, clock)
@@ -107,6 +109,7 @@ def _read_kind(kind: str, ads: list[Ad], clock: Clock) -> Reading:
 def _read_ads(text: str, clock: Clock) -> list[Reading]:
     if not (opening := _kind(_opening(text))):
         return []
+    text = without_banners(text)
     is_json = text.lstrip()[:1] in "[{"
     try:
         ads = from_json(text) if is_json else from_long(text)

@@ -15,7 +15,7 @@ POOL = "pool"
 KIB, MIB = 1 << 10, 1 << 20
 REMOVED, COMPLETED = 3, 4
 
-_STATES: dict[int | None, tuple[JobState, str]] = {
+STATES: dict[int | None, tuple[JobState, str]] = {
     1: ("pending", "Idle"),
     2: ("running", "Running"),
     REMOVED: ("ended", "Removed"),
@@ -113,9 +113,9 @@ def _outcome(ad: Ad, status: int | None) -> dict[str, Any]:
 
 def _job(ad: Ad, clock: Clock) -> Job:
     identity, status = _identity(ad), ad.whole("jobstatus")
-    if status not in _STATES:
+    if status not in STATES:
         raise ValueError(f"job {identity} has no known JobStatus")
-    state, word = _STATES[status]
+    state, word = STATES[status]
     owner = ad.text("owner") or (ad.text("user") or "").partition("@")[0] or None
     clock.past(ad.whole("servertime") or ad.whole("enteredcurrentstatus"))
     if state == "pending":

@@ -11,6 +11,9 @@ from hpcvitals.schedulers.htcondor.daemons import NODES_AT, hosts_in, version_of
 from hpcvitals.schedulers.htcondor.jobs import MIB, POOL, job_id
 from hpcvitals.schedulers.interface import Reading
 
+# slot1_2@, and not the name of a startd with one slot, such as glidein_12_34@.
+_SLOT_PREFIX = re.compile(r"^[^@\d]*[A-Za-z]\d+(?:_\d+)?@")
+
 
 def _is(slot: Ad, kind: str) -> bool:
     return slot.text("slottype") == kind or slot.flag(f"{kind.lower()}slot")
@@ -72,7 +75,7 @@ def _node(name: str, slots: list[Ad], clock: Clock) -> Node:
     slots = sorted(slots, key=lambda slot: -(slot.whole("mycurrenttime") or 0))
     by_startd = defaultdict(list)
     for slot in slots:
-        by_startd[re.sub(r"^[^@]*\d@", "", slot.text("name") or "") if "state" in slot else slot.position].append(slot)
+        by_startd[_SLOT_PREFIX.sub("", slot.text("name") or "") if "state" in slot else slot.position].append(slot)
     startds, newest = list(by_startd.values()), slots[0]
     total = {key: _sum(_total(own, key) for own in startds) for key in ("cpus", "memory", "gpus")}
     used = {key: _sum(_assigned(own, key) for own in startds) for key in total}
@@ -85,6 +88,8 @@ def _node(name: str, slots: list[Ad], clock: Clock) -> Node:
     for job, cpus in sorted(held):
         by_job[job] += cpus
     models = {slot.text("gpus_devicename") or slot.text("cudadevicename") for slot in slots}
+    # A pilot on a corner of someone else's machine reports the whole machine's load.
+    guest = (newest.number("detectedcpus") or 0) > 2 * (total["cpus"] or 0) > 0
     return Node(
         name=name,
         state=state,
@@ -96,7 +101,7 @@ def _node(name: str, slots: list[Ad], clock: Clock) -> Node:
         cpus_used=used["cpus"],
         cpus_by_job=tuple(by_job.items()),
         cpu_type=newest.text("microarch") or newest.text("arch"),
-        load=newest.number("totalloadavg"),
+        load=None if guest else newest.number("totalloadavg"),
         memory=total["memory"] and total["memory"] * MIB,
         memory_assigned=used["memory"] and used["memory"] * MIB,
         gpus=total["gpus"],

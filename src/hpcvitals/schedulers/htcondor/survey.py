@@ -103,8 +103,9 @@ def _survey(request: Request, collectors: list[str]) -> list[Part]:
     for part in children.parts():
         parts.append(part)
         if part.kind == "schedds":
-            ads = [ad for ad in json.loads(bytes(part.ads)) if not is_excluded(str(ad.get("name")), request.excluded)]
-            part.ads = msgspec.Raw(json.dumps(ads).encode())
+            listed = json.loads(bytes(part.ads))
+            ads = [ad for ad in listed if not is_excluded(str(ad.get("name")), request.excluded)]
+            part.ads, part.excluded = msgspec.Raw(json.dumps(ads).encode()), len(listed) - len(ads)
             for ad in ads:
                 if schedds.setdefault(name := str(ad.get("name")), ad) is not ad:
                     continue
