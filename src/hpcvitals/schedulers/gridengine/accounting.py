@@ -180,7 +180,7 @@ def read_json_lines(data: bytes, clock: Clock) -> list[Reading]:
 
 def _ends_early(texts: list[str]) -> bool:
     """A cut after `maxvmem` costs the last record little, but loses all that followed it."""
-    last = texts[-1]
+    last = texts[-1].partition("Total System Usage")[0]
     if "\nmaxvmem " not in last:  # It is reported as it is read.
         return False
     final = re.findall(r"(?m)^[a-z_]+ ", texts[0])[-1]
