@@ -7,6 +7,8 @@ from datetime import timedelta
 
 import pytest
 
+from hpcvitals.errors import InputError
+from hpcvitals.schedulers.pbs import PBS
 from tests.support import HPCVITALS, ROOT, Done, install_commands, read_cluster
 
 DATA = ROOT / "tests/data/pbs"
@@ -231,3 +233,95 @@ def test_cut_off_output_is_refused(tmp_path, name):
     data = recorded(f"faulty/{name}")
     (tmp_path / name).write_bytes(data[: len(data) // 2])
     assert replay(tmp_path, tmp_path / name).refused("is cut off")
+
+
+def saved(folder, *texts):
+    paths = [folder / f"saved{number}" for number in range(len(texts))]
+    for each, text in zip(paths, texts, strict=True):
+        each.write_bytes(text)
+    return read_cluster(*paths)
+
+
+@pytest.mark.parametrize(
+    ("name", "through"),
+    [
+        ("qstat_f_t.txt", b"    qtime = Fri D"),
+        ("qstat_f_t.txt", b"PBS_O_PATH=/opt"),
+        ("qstat_Qf.txt", b"started = Tr"),
+        ("qstat_Qf.txt", b"\n\nQu"),
+        ("qstat_Bf.txt", b"scheduling = "),
+        ("pbs_rstat_f.txt", b"reserve_state = RESV_RU"),
+        ("qstat_a_n_1.txt", b" n3/0*2+"),
+        ("pbsfs.txt", b"TREEROOT"),
+    ],
+)
+def test_a_cut_in_the_middle_of_a_line_is_refused(tmp_path, name, through):
+    data = recorded(f"faulty/{name}")
+    with pytest.raises(InputError, match="cut off"):
+        saved(tmp_path, data[: data.index(through) + len(through)])
+
+
+@pytest.mark.parametrize("name", ["qstat_f_t.txt", "qstat_f_t_w.txt"])
+def test_a_copy_that_lost_its_last_newlines_is_whole(tmp_path, name):
+    assert len(saved(tmp_path, recorded(f"faulty/{name}").rstrip()).jobs) == 23
+
+
+@pytest.mark.parametrize("through", [b";S;3.pbs01;user=", b"resources_used.walltime=00:0"])
+def test_a_cut_in_the_accounting_log_is_reported(tmp_path, through):
+    data = recorded("faulty/accounting.log")
+    [problem] = saved(tmp_path, data[: data.index(through) + len(through)]).source("accounting").unreadable
+    assert "cut off" in problem
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        recorded("faulty/accounting.log"),
+        recorded("server-down/pbsfs.txt"),
+        b'{"pbs_version":"23.06.06","nodes":{"n1":{"state":"free","jobs":["1.pbs01"]}}}',
+    ],
+    ids=["log", "pbsfs", "a node with a job"],
+)
+def test_an_empty_document_does_not_pass_beside_other_files(tmp_path, other):
+    assert saved(tmp_path, recorded("server-down/qstat_f_t.json"), other).source("jobs").status == "failed"
+
+
+def test_a_wrapper_that_hides_the_outage_gives_no_empty_queue(tmp_path):
+    wrapper = {"site-jobs": (recorded("server-down/qstat_f_t.json"), b"", 0)}
+    cluster = live_cluster(tmp_path, "server-down", wrapper, "hpcvitals_command_jobs=site-jobs")
+    assert cluster.source("jobs").status == "failed"
+
+
+@pytest.mark.parametrize(
+    "said", [b"Unable to access fairshare data: No such file or directory\n", b"sudo: a password is required\n"]
+)
+def test_what_a_site_lacks_is_no_failure(tmp_path, said):
+    no_history = b"qstat: PBS is not configured to maintain job history\n"
+    answers = {"pbsfs": (b"", said, 1), "site-history": (recorded("no-jobs/qstat_f_t.json"), no_history, 0)}
+    cluster = live_cluster(tmp_path, "healthy", answers, "hpcvitals_command_accounting=site-history")
+    assert [cluster.source(name).status for name in ("fairshare", "accounting")] == ["absent", "absent"]
+
+
+def test_query_other_jobs_is_off_when_unset(tmp_path):
+    server = b"Server: pbs01\n    server_state = Active\n    default_chunk.ncpus = 1\n\n"
+    jobs = saved(tmp_path, server, recorded("no-jobs/qstat_f_t.json"), recorded("faulty/pbsnodes_av.txt")).source(
+        "jobs"
+    )
+    assert (jobs.status, "query_other_jobs" in jobs.detail) == ("ok", True)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'Job Id: 1.h\n    Account_Name = "Variable_List": 1\n    Variable_List = A=c0ffee\n    etime = 1\n\n',
+        b"Job Id: 1.h\n    Job_Name = submit_args\n" + b" " * 200_000 + b"\n    Variable_List = A=c0ffee\n\n",
+        b"Job Id: 1.h|Job_Name=a|Variable_List=A=c0ffee,B=1|etime=1\n",
+        b"Job Id: 1.h\n    forward_x11_cookie = MIT-MAGIC-COOKIE-1:00\n\tc0ffee:0\n\n",
+        b"<Data><Job><forward_x11>MIT-MAGIC-COOKIE-1:c0ffee:0</forward_x11></Job></Data>",
+    ],
+    ids=["another form's mark", "far from a namesake", "dsv", "cookie", "cookie in XML"],
+)
+def test_no_secret_is_left(data):
+    scrubbed = PBS.scrub(data)
+    assert b"c0ffee" not in scrubbed
+    assert scrubbed.count(b"\n") == data.count(b"\n")

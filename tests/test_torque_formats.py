@@ -270,3 +270,50 @@ def test_a_saved_error_is_an_outage(read):
 )
 def test_other_schedulers_output_is_left_alone(text):
     assert TORQUE.recognises(text) is Match.NO
+
+
+@pytest.mark.parametrize(
+    ("said", "outcome"),
+    [
+        ("Resource_List.nodes=1:ppn=4 start=1700000000 Exit_status=-11", "timeout"),
+        ("exec_host=n1/0-1,5,11+n2/3 Exit_status=-10", "out_of_memory"),
+        ("exec_host=n1/0-1 Exit_status=0", "completed"),
+        ("owner=u@h start=0 Exit_status=-2", "cancelled"),
+        ("owner=u@h start=0 exec_host=n1/0 Exit_status=-2", "start_failed"),
+    ],
+)
+def test_a_lone_accounting_record(read, said, outcome):
+    cluster = read(f"11/14/2023 22:00:00;E;2.head;user=u {said}\n")
+    assert (cluster.scheduler, cluster.history[0].outcome) == ("torque", outcome)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Job Id: 1.head\n    Job_Name = a\n    job_state = C\n\n",
+        "Job Id: 1.head\n    job_state = R\n    exec_host = n1/0+n1/1\n\n",
+        "n1\n     state = down\n     note = PSU\n\n",
+    ],
+)
+def test_an_excerpt_is_not_taken_for_pbs(read, text):
+    assert read(text).scheduler == "torque"
+
+
+@pytest.mark.parametrize("text", ["qstat: Invalid credential\n", "n2\n     state = down\n\n"])
+def test_a_file_that_could_be_either_stays_with_the_others(read, text):
+    assert read(node(), text).scheduler == "torque"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        node(np=16, properties="fast")[:-4],
+        job(L_walltime="48:00:00")[:-8],
+        WIDE + "21.head  user1  batch  a  812  2  5  3gb 100:00:00 R  01:00:00   n1/0-2+n",
+        (DATA / "fairshare.txt").read_text().partition("GROUP")[0] + "GRO",
+    ],
+    ids=["nodes", "jobs", "table", "fairshare"],
+)
+def test_a_cut_in_the_middle_of_a_line_is_refused(read, text):
+    with pytest.raises(InputError, match="cut off"):
+        read(text)

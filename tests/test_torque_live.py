@@ -101,7 +101,10 @@ def test_an_empty_queue_is_no_failure(run, nothing):
     assert (cluster.jobs, cluster.source("jobs").status) == ((), "ok")
 
 
-@pytest.mark.parametrize("answer", [(b"", b"", 1), (b"", REFUSED, 1), (b"<Data><Job><Job_Id>1", b"", 0)])
+@pytest.mark.parametrize(
+    "answer",
+    [(b"", b"", 1), (b"", REFUSED, 1), (b"<Data><Job><Job_Id>1", b"", 0), (b"", b"qstat: Invalid credential\n", 0)],
+)
 def test_one_failed_listing_is_unknown_and_no_outage(run, answer):
     done, cluster = run({"qstat -t -x": answer})
     assert cluster.source("jobs").status == "failed"

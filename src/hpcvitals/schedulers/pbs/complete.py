@@ -11,6 +11,13 @@ from hpcvitals.schedulers.pbs.reading import SERVER, PbsReading
 from hpcvitals.schedulers.pbs_family import values
 
 _CORE = ("services", "nodes", "jobs", "queues")
+_LIMITED = "query_other_jobs is off, so only a manager or operator sees others' jobs"
+
+
+def _nodes_run_jobs(draft: Draft) -> bool:
+    lists = (r for r in draft.readings if isinstance(r, PbsReading) and r.source == "nodes")
+    named = any(said.get("jobs") for reading in lists for said in reading.attributes.values())
+    return named or any("job-busy" in node.flags for node in draft.nodes)
 
 
 def _judge_job_list(draft: Draft, recording: Recording) -> None:
@@ -19,16 +26,26 @@ def _judge_job_list(draft: Draft, recording: Recording) -> None:
         return
     source = draft.sources["jobs"]
     readings = [reading for reading in draft.readings if reading.source == "jobs" and reading.status == "ok"]
+    limited = recording.user != "root" and values.flag(draft.facts.get("query_other_jobs")) is False
+    refusal = next((reading for reading in draft.readings if reading.silent_service), None)
     if all(isinstance(reading, PbsReading) and reading.doubtful for reading in readings):
         errors = (r for r in draft.readings if r.status == "failed" and (r.source == "jobs" or r.silent_service))
         if error := next(errors, None):
             source = Source(name="jobs", status="failed", detail=error.detail, silent_service=error.silent_service)
-        elif any(node.cpus_by_job or "job-busy" in node.flags for node in draft.nodes):
+        elif limited:
+            source = replace(source, detail=_LIMITED)
+        elif _nodes_run_jobs(draft):
             source = Source(name="jobs", status="failed", detail="the job list is empty, yet nodes are running jobs")
         elif not any(map(draft.has, ("services", "nodes", "queues"))):
-            source = replace(source, detail="it is empty, which is also what qstat prints when the server is down")
-    elif recording.user != "root" and values.flag(draft.facts.get("query_other_jobs")) is False:
-        source = replace(source, detail="query_other_jobs is off, so only a manager or operator sees others' jobs")
+            # Alone it leaves nothing to judge. Beside a log, which needs no server, it would pass as healthy.
+            beside = any(map(draft.has, ("accounting", "fairshare")))
+            detail = "it is empty, which is also what qstat prints when the server is down"
+            source = replace(source, status="failed" if beside else "ok", detail=detail)
+    elif refusal and not any(r.jobs for r in readings) and not any(map(draft.has, ("services", "nodes", "queues"))):
+        # A wrapper can lose both the message and the exit code.
+        source = Source(name="jobs", status="failed", detail=refusal.detail, silent_service=SERVER)
+    elif limited:
+        source = replace(source, detail=_LIMITED)
     draft.sources["jobs"] = source
 
 

@@ -12,7 +12,10 @@ REFUSED = re.compile(r"cannot connect to server|End of File|Communication failur
 
 # The server answered, and turned this user or host away.
 _TURNED_AWAY = re.compile(r"=(?:15007|15008|15019)\b")
-_NO_PRIVILEGE = re.compile(rb"Must be run by|Permission denied|" + NO_LOG.encode(), re.IGNORECASE)
+_NO_PRIVILEGE = re.compile(
+    rb"Must be run by|Permission denied|Unable to access fairshare|^sudo: |not allowed to exec|" + NO_LOG.encode(),
+    re.IGNORECASE | re.MULTILINE,
+)
 _SOURCES = {
     b"qstat": ("jobs",),
     b"pbsnodes": ("nodes",),
@@ -38,6 +41,8 @@ def failed(output: Output) -> list[Reading]:
     sources: tuple[str, ...] = (output.source,) if output.source else _SOURCES[message[1]] if message else ()
     if "Server has no node list" in said:
         return [Reading("nodes")]
+    if "not configured to maintain job history" in said and output.source != "jobs":
+        return [Reading("accounting", "absent", detail)]
     if output.started and sources in (("fairshare",), ("accounting",)):
         # pbsfs is in sbin, and only on the server's host.
         missing = output.exit_code == 127 and output.label == "pbsfs"

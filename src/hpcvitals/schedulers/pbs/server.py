@@ -28,7 +28,8 @@ def read_server(records: list[Record]) -> list[PbsReading]:
         scheduling=scheduling,
         paused_because="the server's attribute scheduling is False" if scheduling is False else None,
     )
-    facts = {"pbs_server": name} | {key: said[key] for key in ("pbs_version", "query_other_jobs") if key in said}
+    facts = {"pbs_server": name, "query_other_jobs": "False"}  # It is off once it is unset.
+    facts |= {key: said[key] for key in ("pbs_version", "query_other_jobs") if key in said}
     return [PbsReading("services", services=[service], facts=facts), PbsReading("config")]
 
 
@@ -84,6 +85,8 @@ def read_shares(text: str) -> PbsReading:
             rows.append(match.groups())
         elif rows and line.strip():
             reading.unreadable.append(f"line {at}: not a row of the fairshare tree")
+    if not rows:
+        raise Damaged("is cut off", "fairshare")
     names = {own: name for name, parent, own, _, _ in rows if parent != "-1"}
     parents = {parent for _, parent, _, _, _ in rows}
     total = next((float(usage) for _, parent, _, usage, _ in rows if parent == "-1"), 0)

@@ -3,6 +3,7 @@
 import re
 
 from hpcvitals.model import Job
+from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.pbs.job_states import STATES
 from hpcvitals.schedulers.pbs.jobs import fold_arrays
 from hpcvitals.schedulers.pbs.reading import PbsReading
@@ -53,6 +54,9 @@ def _job(cells: list[str]) -> Job:
 
 
 def read_table(text: str) -> PbsReading:
+    # Rows with no heading were picked out by hand.
+    if "-----" in text and not text.rstrip(" ").endswith("\n"):
+        raise Damaged("is cut off", "jobs")
     reading = PbsReading("jobs", detail="qstat's table has no times or reasons; save `qstat -f -t` instead", trust=0)
     jobs = []
     for at, line in enumerate(text.split("\n"), 1):

@@ -15,6 +15,9 @@ _LINE = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d+)?;([A-Za-z])
 # Quotes inside a quoted value are not escaped, so only the next pair shows where it ends.
 _PAIR = re.compile(r"""(?:^| )([A-Za-z_][\w.-]*)=(?:(["'])(.*?)\2(?= [A-Za-z_][\w.-]*=|\s*$)|(\S*))""")
 
+_WALLTIME = re.compile(r"resources_used\.walltime=\d+:\d\d:\d\d")
+_LAST_PAIR = re.compile(rf"(?:{_WALLTIME.pattern}|run_count=\d+)\s*$")
+
 
 class Event(NamedTuple):
     line: int
@@ -38,9 +41,10 @@ def events(text: str, unreadable: list[str]) -> list[Event]:
     for at, line in enumerate(lines, 1):
         if match := _LINE.match(line):
             month, day, year, clock_time, kind, name, message = match.groups()
-            if at == len(lines) and kind == "E" and "resources_used.walltime=" not in message:
+            cut = at == len(lines) and not (kind == "E" and _LAST_PAIR.search(message))
+            if cut:
                 unreadable.append(f"line {at}: the last record is cut off")
-            else:
+            if not cut or kind != "E" or _WALLTIME.search(message):
                 found.append(Event(at, f"{year}-{month}-{day}T{clock_time}", kind, name, message))
         elif line.strip() and (found or line[0].isdigit()):
             unreadable.append(f"line {at}: not an accounting record")
@@ -86,15 +90,17 @@ def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, O
     elapsed = values.duration(said.get("resources_used.walltime"))
     if elapsed is None and started and ended and ended >= started:
         elapsed = ended - started
+    vnodes = values.exec_vnode(said.get("exec_vnode"))
+    hosts = values.exec_host(said.get("exec_host"))
+    # With start=0 and no host, it never reached a node, even if the D record is in another file.
+    unplaced = "start" in said and not (started or hosts or vnodes)
     ending = values.ending(
         values.number(said.get("Exit_status")),
         table,
-        ran=started is not None,
-        deleted=deleted,
+        ran=started is not None if "start" in said else bool(hosts or vnodes or elapsed),
+        deleted=deleted or unplaced,
         overran=bool(limit and elapsed and elapsed >= limit),
     )
-    vnodes = values.exec_vnode(said.get("exec_vnode"))
-    hosts = values.exec_host(said.get("exec_host"))
     cpus = sum(held.cpus for held in vnodes.values()) if vnodes else sum(hosts.values())
     cpus = cpus or values.number(said.get("Resource_List.ncpus")) or 0
     per_process = values.size(said.get("Resource_List.pmem")) or 0

@@ -21,14 +21,22 @@ _TORQUE_TEXT = re.compile(
 )
 _PBS_LOG = re.compile(rb" (?:exec_vnode|Resource_List\.select|project|run_count)=|;L;license;")
 _TORQUE_LOG = re.compile(rb" (?:owner|Resource_List\.neednodes|total_execution_slots)=")
+# Weaker signs, for an excerpt that has none of the above.
+_PBS_HINT = re.compile(rb"job_state = [BFMUX]\b|\s(?:stime|run_count) = |exec_host ?= ?\S+\*\d")
+_TORQUE_HINT = re.compile(
+    rb"job_state = C\b|\s(?:comp_time|total_runtime|exec_gpus|unique_node_count|Resource_List\.(?:nodes|procs)) ?="
+    rb"|exec_host ?= ?[^\s/]+/\d+(?:[-,]\d|\+)|\s(?:properties|status|note|power_state) = "
+)
 _PBS_ERROR = re.compile(rb"^pbs_rstat: |cannot connect to server.*(?:errno|error)=15010\)?\s*$", re.MULTILINE)
-_TORQUE_ERROR = re.compile(rb"trqauthd|(?:errno|error)=\d+\)? \(?[A-Z][a-z]|Unable to communicate with ")
+_TORQUE_ERROR = re.compile(rb"trqauthd| MSG=|(?:errno|error)=\d+\)? \(?[A-Z][a-z]|Unable to communicate with ")
+
+_SIGNS = ((_PBS_TEXT, _TORQUE_TEXT), (_PBS_LOG, _TORQUE_LOG), (_PBS_HINT, _TORQUE_HINT), (_PBS_ERROR, _TORQUE_ERROR))
 
 
 def dialect(data: bytes) -> Dialect | None:
     """For text that is in one of the shared formats, or an error message. None: it cannot be told."""
     sample = data[:_ENOUGH]
-    for pbs, torque in ((_PBS_TEXT, _TORQUE_TEXT), (_PBS_LOG, _TORQUE_LOG), (_PBS_ERROR, _TORQUE_ERROR)):
+    for pbs, torque in _SIGNS:
         lead = len(pbs.findall(sample)) - len(torque.findall(sample))
         if lead:
             return "pbs" if lead > 0 else "torque"

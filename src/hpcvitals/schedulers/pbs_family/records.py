@@ -10,7 +10,6 @@ _Built = TypeVar("_Built")
 
 _ATTRIBUTE = re.compile(r"([ \t]*)([A-Za-z_][\w.\[\]:-]*) =(?: |$)")
 _PRINTED_ATTRIBUTE = re.compile(r"\n    (\S++) = *(.*\S|)")
-_NAME_ALONE = re.compile(r" {4,5}[\w.]+ ?")
 _NODE_NAME = re.compile(r"[\w\[][^\s=]*\s*")
 
 
@@ -104,12 +103,11 @@ def _cut_off(records: list[Record], text: str) -> bool:
     *others, last = (record.attributes for record in records)
     if not last:
         return True
-    final_line = text[text.rfind("\n") + 1 :]
-    if _NAME_ALONE.fullmatch(final_line):
-        return True
-    if not others or next(reversed(last)) in {next(reversed(other), None) for other in others}:
-        return False
-    return "\n" not in tail or bool(set(others[0]).intersection(*others[1:]) - set(last))
+    key, value = next(reversed(last.items()))
+    alike = [other[key] for other in others if next(reversed(other), None) == key]
+    if final_line := text[text.rfind("\n") + 1 :]:
+        return not (_ATTRIBUTE.match(final_line) and len(value) in map(len, alike))
+    return bool(others and not alike and set(others[0]).intersection(*others[1:]) - set(last))
 
 
 def each(records: Iterable[Record], build: Callable[[Record], _Built], unreadable: list[str]) -> list[_Built]:

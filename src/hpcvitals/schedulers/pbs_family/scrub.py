@@ -1,6 +1,6 @@
 """Cutting jobs' environments out of text, JSON and XML. Line numbers stay as they were.
 
-The arguments of qsub go too, since `-v NAME=value` is among them.
+The arguments of qsub go too, since `-v NAME=value` is among them, and so do X11 cookies.
 """
 
 import re
@@ -10,6 +10,14 @@ _NAMES = rb"(?:Variable_List|Submit_arguments|submit_args)"
 _TEXT = re.compile(rb"\n([ \t]*+)" + _NAMES + rb" =")
 _JSON = re.compile(rb'"' + _NAMES + rb'"\s*:\s*')
 _XML = re.compile(rb"<(" + _NAMES + rb")>(.*?)(?=</\1>|\n<Jobinfo>|\Z)", re.DOTALL)
+# Such as `qstat -F dsv` from a wrapper, which is not read and yet is stored.
+_ANY_OTHER = re.compile(rb"(" + _NAMES + rb"=).*")
+_OPENING = re.compile(
+    rb'(?P<text>^ *(?:Job Id|Resv ID): *\S+\s*\n\s*\S+ = )|(?P<json>\{\s*"(?:timestamp|pbs_version|Jobs)"\s*:)'
+    rb"|<Data>|<Jobinfo>",
+    re.MULTILINE,
+)
+_COOKIE = re.compile(rb"(MIT-MAGIC-COOKIE-1:)(?:[0-9a-fA-F]|\n\t(?!<))+")
 
 # A variable with newlines can look like attributes, so only one of these ends it.
 _FOLLOWERS = (
@@ -28,21 +36,20 @@ _ONE_LINE_VALUE = re.compile(_STRING + rb"|\{(?:" + _STRING + rb'|[^"}])*+\}|[^"
 
 
 def scrub(data: bytes) -> bytes:
+    if b"MIT-MAGIC-COOKIE" in data:
+        data = _COOKIE.sub(lambda match: match[1] + b"\n\t" * match[0].count(b"\n"), data)
     if not any(name in data for name in (b"Variable_List", b"Submit_arguments", b"submit_args")):
         return data
-    # By the form's own marks, since a variable of one form can hold the text of another.
-    found = [match for pattern in (_TEXT, _JSON, _XML) if (match := _first(pattern, data))]
-    if not found:
-        return data
-    pattern = min(found, key=lambda match: match.start()).re
+    # By how the records open, since any value of one form can hold the text of another.
+    if opening := _OPENING.search(data):
+        pattern = _TEXT if opening["text"] else _JSON if opening["json"] else _XML
+    elif found := [match for pattern in (_TEXT, _JSON, _XML) if (match := pattern.search(data))]:
+        pattern = min(found, key=lambda match: match.start()).re
+    else:
+        return _ANY_OTHER.sub(rb"\1", data)
     if pattern is _XML:
         return _XML.sub(lambda match: b"<" + match[1] + b">" + b"\n" * match[2].count(b"\n"), data)
     return _cut(data, pattern, _text_value if pattern is _TEXT else _json_value)
-
-
-def _first(pattern: re.Pattern[bytes], data: bytes) -> re.Match[bytes] | None:
-    at = min(at for name in (b"Variable_List", b"Submit_arguments", b"submit_args") if (at := data.find(name)) >= 0)
-    return pattern.search(data, max(0, at - 100), at + 100_000)
 
 
 def _cut(data: bytes, start: re.Pattern[bytes], value: Callable[[bytes, re.Match[bytes]], tuple[int, bytes]]) -> bytes:

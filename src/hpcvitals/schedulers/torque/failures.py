@@ -10,9 +10,7 @@ from hpcvitals.schedulers.torque.questions import LACKING, MAUI_CONFIG
 SERVER, AUTHORISER, SCHEDULER = "pbs_server", "trqauthd", "Maui or Moab"
 FROM_SCHEDULER = ("fairshare", "job_details")
 
-_CLIENT_ERROR = re.compile(
-    rb"^(qstat|pbsnodes): (?:cannot connect to server|Server has no node list|End of File|Unauthorized).*", re.MULTILINE
-)
+_CLIENT_ERROR = re.compile(rb"^(?:\S*/)?(qstat|pbsnodes): (?!command not found).*", re.MULTILINE)
 _SERVER_SILENT = re.compile(rb"cannot connect to (?:\w+ )?server|Unable to communicate with|End of File", re.IGNORECASE)
 _SCHEDULER_SILENT = re.compile(
     rb"^ERROR: +(?:cannot (?:send request to server|connect to )|lost connection to server|communication error).*",

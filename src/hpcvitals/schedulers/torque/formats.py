@@ -78,7 +78,8 @@ _FORMATS: tuple[tuple[re.Pattern[bytes], _Reader, bool], ...] = (
     (_mark(rb"^ *Job Id: *\d\S*\s*\n[ \t]+\w+ = "), _text_jobs, True),
     (_mark(rb"^ *Queue: \S+\s*\n[ \t]+\w+ = "), _timeless(server.read_queues), True),
     (_mark(rb"^ *Server: \S+\s*\n[ \t]+server_state = "), _timeless(server.read_server), True),
-    (_mark(rb"^\w\S*[ \t\r]*\n(?:[ \t]+\w+ = .*\n){1,8}[ \t]+(?:np = |ntype = cluster)"), _text_nodes, False),
+    (_mark(rb"^\w\S*[ \t\r]*\n(?:[ \t]+\w+ = .*\n){0,8}[ \t]+(?:np = |ntype = cluster)"), _text_nodes, False),
+    (_mark(rb"^\w\S*[ \t\r]*\n[ \t]+state = "), _text_nodes, True),
     (_mark(rb"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;\n]*;"), _accounting, True),
     (maui.FAIRSHARE, _timeless(maui.read_fairshare), False),
     (maui.SHOWQ, _timeless(maui.read_blocked), False),
@@ -99,9 +100,9 @@ def recognises(data: bytes) -> Match:
 
 
 def better_command(data: bytes) -> str | None:
-    """For `pbsnodes -l`, which lists only the nodes that are out."""
+    """For `pbsnodes -l`, which lists only the nodes that are out. PBS prints the same, and has no -x."""
     row = rb"[\w.-]+ +(?:down|offline|state-unknown)[a-z,-]*(?: .*)?"
-    return "pbsnodes -x" if re.fullmatch(rb"(?:" + row + rb"\n)+", data[:_SAMPLE]) else None
+    return "pbsnodes -a" if re.fullmatch(rb"(?:" + row + rb"\n)+", data[:_SAMPLE]) else None
 
 
 def scrub(data: bytes) -> bytes:

@@ -86,6 +86,8 @@ def _plain_job(line: str) -> Job:
 def read_table(text: str) -> Reading:
     if not (heading := re.search(_HEADING, text, re.MULTILINE)):
         raise Damaged("has no heading", "jobs")
+    if not text.rstrip(" ").endswith("\n"):
+        raise Damaged("is cut off", "jobs")
     wide = heading[1].startswith("Username")
     rows: list[tuple[int, str]] = []
     for number, line in enumerate(text[heading.end() :].split("\n"), text.count("\n", 0, heading.end()) + 1):
@@ -102,7 +104,5 @@ def read_table(text: str) -> Reading:
         try:
             reading.jobs.append(_wide_job(line) if wide else _plain_job(line))
         except (ValueError, OverflowError) as error:
-            if number == rows[-1][0] and not text.endswith("\n"):
-                raise Damaged("is cut off", "jobs") from error
             reading.unreadable.append(f"line {number}: {error}")
     return reading

@@ -71,7 +71,7 @@ def job_of(record: Record, clock: Clock) -> Job:
     starts = values.number(said.get("start_count"))
     ending = None
     if state == "ended":
-        ran = bool(hosts or starts or said.get("start_time", "0") != "0")
+        ran = bool(hosts or starts or elapsed or said.get("start_time", "0") != "0")
         overran = bool(limit and elapsed and elapsed >= limit)
         status = values.number(said.get("exit_status"))
         ending = values.ending(status, OUTCOMES, ran=ran, deleted=not ran, overran=overran)

@@ -13,6 +13,7 @@ EVERY_NODE = "DEFAULT"
 
 _KINDS = {"USER": "user", "GROUP": "group", "ACCT": "account", "ACCOUNT": "account", "QOS": "qos", "CLASS": "class"}
 _ROW = re.compile(r"(\s*)(\S+?)\*?\s+(\d+\.\d+)\s+(?:-+|(\d+\.\d+)[-+^]?)((?:\s+(?:-+|\d+\.\d+))*)\s*")
+_WHOLE_CELL = re.compile(r"(?:\.\d\d[-+^]?|-{7})\s*$")
 _NODECFG = re.compile(r"\s*NODECFG\[([^\]]+)\](.*)", re.IGNORECASE)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _SPEED = re.compile(r"(?<!\S)SPEED=(\S*)", re.IGNORECASE)
@@ -21,6 +22,11 @@ _SPEED = re.compile(r"(?<!\S)SPEED=(\S*)", re.IGNORECASE)
 def read_fairshare(text: str) -> Reading:
     if not (heading := re.search(r"^FSInterval +% +Target(.*)", text, re.MULTILINE)) or "\nTotalUsage" not in text:
         raise Damaged("is cut off", "fairshare")
+    final_line = text[text.rfind("\n") + 1 :]
+    if final_line.strip() and not (
+        _WHOLE_CELL.search(final_line) and len(final_line.split()) >= 3 + len(heading[1].split())
+    ):
+        raise Damaged("is cut off", "fairshare")
     reading, lines = Reading("fairshare"), text.splitlines()
     kind, parent = None, None
     for number, line in enumerate(lines, 1):
@@ -28,8 +34,6 @@ def read_fairshare(text: str) -> Reading:
             kind, parent = _KINDS[line.strip()], None
         elif kind is None or not line.strip("- \t"):
             continue
-        elif number == len(lines) and text[-1] != "\n" and len(line.split()) < 3 + len(heading[1].split()):
-            raise Damaged("is cut off", "fairshare")
         elif not (row := _ROW.fullmatch(line)):
             reading.unreadable.append(f"line {number} is not a row of the fairshare table")
         else:
