@@ -188,7 +188,7 @@ def test_a_cut_inside_a_line_is_refused(read, name, end):
 
 
 @pytest.mark.parametrize(
-    ("name", "end"), [("accounting", b":NONE:0.000000:0"), ("qacct_j.txt", b"\narid "), ("qacct_j.txt", b"\n=====")]
+    ("name", "end"), [("accounting", b":NONE:0.000000:0"), ("qacct_j.txt", b"\narid "), ("qacct_j.txt", b"=\nqn")]
 )
 def test_a_cut_late_in_an_ended_jobs_record_is_reported(read, name, end):
     cluster = read(recorded(name).rpartition(end)[0] + end)
