@@ -3,5 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-./apt-install.sh chromium fonts-dejavu-core git hostname iproute2 procps tzdata
+./apt-install.sh chromium fonts-dejavu-core git hostname iproute2 libatomic1 procps tzdata
 for script in */install.sh; do "./$script"; done

@@ -25,7 +25,9 @@ class Lab:
     def started(cls, folder, **settings):
         lab = cls(folder)
         try:
-            subprocess.run([cls.script, "up", lab.state], env=os.environ | settings, check=True, timeout=400)
+            # On a busy machine a daemon can give up registering. A lab that never starts is a failure.
+            up = [cls.script, "up", lab.state]
+            assert any(subprocess.run(up, env=os.environ | settings, timeout=400).returncode == 0 for _ in range(3))
             yield lab
         finally:
             subprocess.run([cls.script, "down", lab.state], check=True, timeout=120)

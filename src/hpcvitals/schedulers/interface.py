@@ -71,7 +71,7 @@ class Match(IntEnum):
 @dataclass(frozen=True, kw_only=True)
 class Scheduler:
     name: str
-    title: str = ""
+    title: str
     # How to tell that this machine has it: a program on PATH, and what shows that it is set up.
     program: str
     setup_variables: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ from hpcvitals.schedulers.interface import Scheduler
 
 GRIDENGINE = Scheduler(
     name="gridengine",
+    title="Grid Engine",
     program="qhost",
     setup_variables=("SGE_ROOT",),
     setup_files=(f"{questions.DEFAULT_ROOT}/default/common/act_qmaster",),

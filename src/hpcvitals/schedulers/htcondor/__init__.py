@@ -5,6 +5,7 @@ from hpcvitals.schedulers.interface import Scheduler
 
 HTCONDOR = Scheduler(
     name="htcondor",
+    title="HTCondor",
     program="condor_status",
     setup_variables=("CONDOR_CONFIG",),
     setup_files=("/etc/condor/condor_config",),

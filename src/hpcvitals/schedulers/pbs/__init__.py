@@ -7,6 +7,7 @@ from hpcvitals.schedulers.pbs_family.scrub import scrub
 
 PBS = Scheduler(
     name="pbs",
+    title="PBS",
     program="pbs_rstat",  # Torque has qstat and pbsnodes too.
     setup_variables=("PBS_CONF_FILE", "PBS_SERVER"),
     setup_files=("/etc/pbs.conf",),

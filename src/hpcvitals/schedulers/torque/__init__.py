@@ -5,6 +5,7 @@ from hpcvitals.schedulers.torque import complete, formats, questions
 
 TORQUE = Scheduler(
     name="torque",
+    title="Torque",
     # Among Torque's clients, and not among PBS's or Slurm's wrappers. momctl comes only with the server.
     program="qchkpt",
     setup_files=("/var/spool/torque/server_name", "/var/lib/torque/server_name", "/etc/torque/server_name"),

@@ -3,6 +3,8 @@
 import re
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from hpcvitals.model import Job
 from hpcvitals.schedulers.interface import Damaged, Match, Reading
 from hpcvitals.schedulers.pbs_family import values
@@ -39,20 +41,13 @@ def _wide_job(line: str) -> Job:
     if not (row := _WIDE_ROW.fullmatch(line)):
         raise ValueError("not a row of the job table")
     name, user, queue, title, session, nodes, tasks, memory, limit, letter, elapsed, where = row.groups()
-    job, state = values.job_id(name), state_of(letter)
+    listed = _listed(name, title, user, queue, letter)
+    state = listed.state
     waiting = state in ("pending", "held")
     hosts = {} if waiting else values.exec_host(_given(where))
     never_ran = where.strip() == "--" and not _given(session)
-    return Job(
-        id=job,
-        state=state,
-        name=title,
-        user=user,
-        queues=(queue,),
-        tasks=None if job.endswith("[]") else 1,
-        array_id=values.array_id(job),
-        flags=(letter,),
-        wait=WAITS.get(letter),
+    return replace(
+        listed,
         cpus=max(sum(hosts.values()), values.number(_given(tasks)) or 0) or None,
         memory=values.size(memory) if re.fullmatch(r"\d+[kmgtp]?[bw]", memory, re.IGNORECASE) else None,
         node_count=len(hosts) or values.number(_given(nodes)),
@@ -63,14 +58,12 @@ def _wide_job(line: str) -> Job:
     )
 
 
-def _plain_job(line: str) -> Job:
-    if not (row := _PLAIN_ROW.fullmatch(line)):
-        raise ValueError("not a row of the job table")
-    name, title, user, cpu_time, letter, queue = row.groups()
-    job, state = values.job_id(name), state_of(letter)
+def _listed(name: str, title: str, user: str, queue: str, letter: str) -> Job:
+    """The columns that both tables have."""
+    job = values.job_id(name)
     return Job(
         id=job,
-        state=state,
+        state=state_of(letter),
         name=title,
         user=user,
         queues=(queue,),
@@ -78,6 +71,17 @@ def _plain_job(line: str) -> Job:
         array_id=values.array_id(job),
         flags=(letter,),
         wait=WAITS.get(letter),
+    )
+
+
+def _plain_job(line: str) -> Job:
+    if not (row := _PLAIN_ROW.fullmatch(line)):
+        raise ValueError("not a row of the job table")
+    name, title, user, cpu_time, letter, queue = row.groups()
+    listed = _listed(name, title, user, queue, letter)
+    state = listed.state
+    return replace(
+        listed,
         outcome="unknown" if state == "ended" else None,
         cpu_time=_time(cpu_time) if cpu_time.count(":") == 2 else None,
     )
