@@ -9,6 +9,7 @@ import pytest
 
 from hpcvitals.errors import InputError
 from hpcvitals.schedulers.pbs import PBS
+from hpcvitals.schedulers.pbs_family.records import qstat_records
 from tests.support import HPCVITALS, ROOT, Done, install_commands, read_cluster
 
 DATA = ROOT / "tests/data/pbs"
@@ -325,3 +326,9 @@ def test_no_secret_is_left(data):
     scrubbed = PBS.scrub(data)
     assert b"c0ffee" not in scrubbed
     assert scrubbed.count(b"\n") == data.count(b"\n")
+
+
+def test_blanks_that_a_terminal_added_do_not_enter_a_wrapped_value():
+    text = "Job Id: 1.head\n    job_state = R\n    exec_host = n1/0+no\n\tde2/0\n\n"
+    [record] = qstat_records(text.replace("\n", "  \n"), "Job Id")
+    assert record.attributes["exec_host"] == "n1/0+node2/0"

@@ -21,6 +21,9 @@ class Record(NamedTuple):
 
 def qstat_records(text: str, heading: str, *sources: str) -> list[Record]:
     """`heading` is "Job Id", "Queue", "Server" or "Resv ID". `sources` are those that a cut spoils."""
+    # qstat puts no blank after a name. If a terminal did, it padded the lines of wrapped values too.
+    if re.search(rf"{heading}: *\S+ +\n", text[:65536]):
+        text = "\n".join(line.rstrip(" ") for line in text.split("\n"))
     before, *pieces = re.split(rf"\n *{heading}: *(\S+)[ \t]*(?=\n|\Z)", "\n" + text)
     records, line = [], before.count("\n") + 1
     for name, body in zip(pieces[::2], pieces[1::2], strict=True):
