@@ -188,3 +188,19 @@ def test_a_run_that_stops_does_not_leave_green_metrics(cli, tmp_path):
 
 def test_passing_only_the_nodes_that_are_down_is_not_judging(cli):
     assert cli("run", "--snapshot", DEMO, "-k", "node_memory_full").code == 3
+
+
+PBS_JOB = "Job Id: 1.h\n    job_state = R\n    exec_vnode = (a:ncpus=1)\n\n"
+PBS_NODE = "a\n     state = free\n     resources_available.ncpus = 4\n     resources_assigned.ncpus = {}\n\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [([PBS_JOB], 3), ([PBS_NODE.format(1)], 3), ([PBS_NODE.format(0)], 0), ([PBS_NODE.format(1), PBS_JOB], 0)],
+    ids=["it may be the nodes", "it may be the jobs of a busy node", "an idle cluster", "both lists are there"],
+)
+def test_an_empty_file_means_none_only_where_nothing_is_missing(cli, write, files, code):
+    for number, text in enumerate(["", *files]):
+        write(f"saved/{number}", text)
+    done = cli("run", "--snapshot", "saved")
+    assert (done.code, "0 is empty" in done.out) == (code, code == 3)

@@ -47,4 +47,5 @@ class Recording(Struct, frozen=True, kw_only=True):
     plan: Plan = field(default_factory=Plan)
     site_checks: tuple[str, ...] = ()  # So that a replay without them can say so.
     ignored_files: tuple[str, ...] = ()
+    empty_files: tuple[str, ...] = ()
     damaged_files: tuple[str, ...] = ()  # A sentence about each.

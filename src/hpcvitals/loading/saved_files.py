@@ -10,7 +10,6 @@ from hpcvitals.capture.saved import Opened
 from hpcvitals.errors import InputError
 from hpcvitals.schedulers import SCHEDULERS
 from hpcvitals.schedulers.interface import Match
-from hpcvitals.text import listing
 
 
 def _damage(data: bytes) -> str | None:
@@ -61,10 +60,7 @@ def sort_saved_files(opened: Opened, preferred: list[str]) -> list[Recording]:
     empty = [f.label for f in others if not f.stdout.strip() and not f.label.endswith("err")]
     empty = [label for label in empty if label not in explained]
     ignored = [file.label for file in others if file.stdout.strip()]
-    if any(SCHEDULERS[name].prints_nothing for name in outputs):
-        ignored, empty = ignored + [f"{label} (empty)" for label in empty], []
-    damaged = [f"{listing(empty, 3)} {'is' if len(empty) == 1 else 'are'} empty"] if empty else []
-    damaged += [f"{file.label} {damage}" for file in others if (damage := _damage(file.stdout))]
+    damaged = [f"{file.label} {damage}" for file in others if (damage := _damage(file.stdout))]
     return [
         Recording(
             scheduler=name,
@@ -72,6 +68,7 @@ def sort_saved_files(opened: Opened, preferred: list[str]) -> list[Recording]:
             file_time=opened.file_time,
             ignored_files=tuple(ignored),
             damaged_files=tuple(damaged),
+            empty_files=tuple(empty),
         )
         for name, files in outputs.items()
     ]

@@ -76,7 +76,8 @@ def _target(recording: Recording, origin: Origin) -> Target:
     by_machine = {node.machine: hosts[node.name] for node in cluster.nodes if node.name in hosts} | hosts
     hosts = {node.name: by_machine[node.machine] for node in cluster.nodes if node.machine in by_machine} | hosts
     plan = Plan(head=plan.head, hosts=hosts, listed=listed, overrides=plan.overrides)
-    return Target(cluster, plan, recording.ignored_files, recording.site_checks)
+    ignored = (*recording.ignored_files, *(f"{label} (empty)" for label in recording.empty_files))
+    return Target(cluster, plan, ignored, recording.site_checks)
 
 
 def load(recordings: list[Recording], origin: Origin) -> list[Target]:

@@ -123,6 +123,14 @@ def _queues_named_by(nodes: list[Node]) -> list[Queue]:
     return [Queue(name=name, nodes=tuple(names)) for name, names in members.items()]
 
 
+def _lost_answers(empty: tuple[str, ...], scheduler: Scheduler, draft: Draft) -> list[str]:
+    """An empty file can mean "none" only if it cannot be the node list, or the job list of busy nodes."""
+    jobs_accounted_for = draft.has("jobs") or not any(node.cpus_used for node in draft.nodes)
+    if not empty or (scheduler.prints_nothing and draft.has("nodes") and jobs_accounted_for):
+        return []
+    return [f"{listing(empty, 3)} {'is' if len(empty) == 1 else 'are'} empty"]
+
+
 def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | None = None) -> Cluster:
     scheduler = scheduler_named(recording.scheduler)
     zone = zone or _zone(recording, scheduler)
@@ -178,5 +186,9 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
         reservations=tuple(draft.reservations),
         shares=tuple(draft.shares),
         sources=sources,
-        damaged_files=(*recording.damaged_files, *dict.fromkeys(r.damage for r in readings if r.damage)),
+        damaged_files=(
+            *_lost_answers(recording.empty_files, scheduler, draft),
+            *recording.damaged_files,
+            *dict.fromkeys(r.damage for r in readings if r.damage),
+        ),
     )
