@@ -1,0 +1,1 @@
+"""Generated clusters, and the timings that `make bench` prints."""
