@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hpcvitals.inventory import read_hosts, read_site
-from hpcvitals.loading.targets import name_matcher
+from hpcvitals.text.hostnames import name_matcher
 from tests.support import DEMO, LOCAL_HEAD, ROOT, SLURM
 
 INI = """

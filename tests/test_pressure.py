@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from hpcvitals.cli.pressure import pressure_rows
+from hpcvitals.cli.tables.pressure import pressure_rows
 from hpcvitals.model import Cluster, Job, Node, Queue
 from tests.support import SLURM
 

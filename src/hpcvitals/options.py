@@ -14,15 +14,21 @@ SOURCE: dict[str, dict[str, Any]] = {
     },
     "--at": {"metavar": "ISO-TIME", "help": "the time to take as now"},
     "--timezone": {"metavar": "ZONE", "help": "the zone of times that carry none, such as Europe/Oslo"},
+    "--probe": {"action": "store_true", "help": "also look inside every node, over ssh"},
 }
 SELECTION: dict[str, dict[str, Any]] = {
     "--limit": {"metavar": "NODESET", "help": "only these nodes, their jobs, and the services"},
     "--subject": {"metavar": "NAME", "help": "only the node, job, user, queue or service of this exact name"},
+    "--user": {"metavar": "NAME", "help": "only this user, their jobs, and what harms those jobs"},
     "--set": {
         "metavar": "CHECK.SETTING=VALUE",
         "action": "append",
         "help": "override a setting for every subject; may be repeated",
     },
+}
+MAINTENANCE: dict[str, dict[str, Any]] = {
+    "--baseline": {"type": Path, "metavar": "SNAPSHOT", "help": "compare with this earlier snapshot"},
+    "--maintenance": {"metavar": "REGEX", "help": "this maintenance's drain reason or reservation"},
 }
 
 

@@ -1,33 +1,52 @@
 """What a check can say beyond `assert`."""
 
+from collections.abc import Collection
 from typing import NoReturn
 
+Extent = int | float | Collection[str]
 
-class Fault(AssertionError):
-    __module__ = "builtins"  # So that pytest's one-line summary has room for the message.
 
-    def __init__(self, message: str, cause: str | None, caused_by: tuple[str, str] | None) -> None:
+class Verdict(Exception):
+    def __init__(
+        self,
+        message: str,
+        cause: str | None = None,
+        caused_by: tuple[str, str] | None = None,
+        extent: Extent | None = None,
+    ) -> None:
         super().__init__(message)
         self.cause = cause
         self.caused_by = caused_by
+        self.extent = extent
 
 
-class CannotTell(Exception):
+class Fault(Verdict, AssertionError):
+    __module__ = "builtins"  # So that pytest's one-line summary has room for the message.
+
+
+class CannotTell(Verdict):
     pass
 
 
-def fail(message: str, *, cause: str | None = None, caused_by: tuple[str, str] | None = None) -> NoReturn:
+def fail(
+    message: str,
+    *,
+    cause: str | None = None,
+    caused_by: tuple[str, str] | None = None,
+    extent: Extent | None = None,
+) -> NoReturn:
     """Report a finding.
 
     `cause` is the message without this subject's own figures: findings of one check with the same
     cause share one line. `caused_by` is the (check id, subject) of the finding that this one follows
-    from, and under which it is shown.
+    from, and under which it is shown. `extent` tells whether a finding is worse than in the baseline:
+    a count is if it is larger, a float if it is over a quarter larger, and a collection if it has a new member.
     """
     __tracebackhide__ = True
-    raise Fault(message, cause, caused_by)
+    raise Fault(message, cause, caused_by, extent)
 
 
-def unknown(message: str) -> NoReturn:
+def unknown(message: str, *, cause: str | None = None, caused_by: tuple[str, str] | None = None) -> NoReturn:
     """Say that data which should be there is missing. Unlike a skip, this keeps the run from passing."""
     __tracebackhide__ = True
-    raise CannotTell(message)
+    raise CannotTell(message, cause, caused_by)

@@ -76,7 +76,7 @@ def _inert(plan: Plan) -> Plan:
         }
 
     hosts = {name: kept(settings) for name, settings in plan.hosts.items()}
-    return Plan(head=kept(plan.head), hosts=hosts, listed=plan.listed, overrides=kept(plan.overrides))
+    return msgspec.structs.replace(plan, head=kept(plan.head), hosts=hosts, overrides=kept(plan.overrides))
 
 
 def _fields(source: Struct, target: type[Struct], **others: Any) -> dict[str, Any]:

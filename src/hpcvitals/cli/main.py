@@ -1,14 +1,13 @@
 """The entry point: errors, signals and exit codes. It imports little, so that --help is quick."""
 
 import gc
-import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from hpcvitals.cli.parser import build_parser
+from hpcvitals.cli.parser import build_parser, resolve
 from hpcvitals.errors import InputError
 
 COULD_NOT_TELL = 3
@@ -46,8 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             options = build_parser().parse_args(arguments)
-            module, function = options.action.split(":")
-            code: int = getattr(importlib.import_module(f"hpcvitals.cli.{module}"), function)(options)
+            code: int = resolve(options.action)(options)
         except (InputError, KeyboardInterrupt) as error:
             _complain(arguments, str(error) or "interrupted")
             code = COULD_NOT_TELL

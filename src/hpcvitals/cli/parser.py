@@ -1,13 +1,31 @@
 """The commands and their options."""
 
 import argparse
+import importlib
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hpcvitals import __version__, options
+from hpcvitals.cli.schedule_options import add_schedule_options
 from hpcvitals.errors import InputError
 
-TABLES = ("nodes", "jobs", "history", "fairshare", "queues", "users", "pressure")
+TABLES = {
+    "nodes": "tables.cluster:NODES",
+    "jobs": "tables.jobs:JOBS",
+    "history": "tables.jobs:HISTORY",
+    "fairshare": "tables.users:FAIRSHARE",
+    "queues": "tables.cluster:QUEUES",
+    "users": "tables.users:USERS",
+    "pressure": "tables.pressure:PRESSURE",
+    "logins": "logins:show_logins",
+    "placement": "placement:show_placement",
+}
+
+
+def resolve(name: str) -> Any:
+    """Commands and tables are named, not imported, so that only the one that is used gets loaded."""
+    module, attribute = name.split(":")
+    return getattr(importlib.import_module(f"hpcvitals.cli.{module}"), attribute)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,7 +40,7 @@ def _add_inventory(parser: argparse.ArgumentParser) -> None:
 
 def _add_source(parser: argparse.ArgumentParser) -> None:
     _add_inventory(parser)
-    for flag in ("--snapshot", "--at", "--timezone"):
+    for flag in ("--snapshot", "--at", "--timezone", "--probe"):
         parser.add_argument(flag, **options.SOURCE[flag])
 
 
@@ -67,21 +85,40 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "run:run", "check a cluster, live or from a snapshot, and write the reports")
     _add_source(run)
     run.add_argument("-k", dest="expression", metavar="CHECKS", help="only checks whose ids match: 'node and not load'")
-    for flag, spec in options.SELECTION.items():
+    for flag, spec in (options.SELECTION | options.MAINTENANCE).items():
         run.add_argument(flag, **spec)
+    run.add_argument("--wait", metavar="TIME", help="try again until all is well, for at most this long: 10m")
     _add_checks(run)
     _add_delivery(run)
+    add_schedule_options(run)
 
     record = command("record", "record:record", "capture a snapshot to replay later")
     _add_inventory(record)
     record.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.zip", help="the snapshot to write")
+    record.add_argument("--probe", **options.SOURCE["--probe"])
+    record.add_argument("--limit", metavar="NODESET", help="probe only these nodes")
     _add_checks(record)
 
     show = command("show", "show:show", "print a table of what the cluster holds")
     show.add_argument("table", choices=TABLES, metavar="TABLE", help=", ".join(TABLES))
     _add_source(show)
     show.add_argument("--format", choices=("table", "csv", "json"), default="table", help="default: %(default)s")
+    show.add_argument("--user", metavar="NAME", help="only this user's rows")
+    show.add_argument(
+        "--since", metavar="TIME", help="only jobs that ended since then: 2026-03-01, or 7d for 7 days ago"
+    )
+    show.add_argument("--until", metavar="TIME", help="only jobs that ended before then")
+    show.add_argument("--job", metavar="ID", help="placement: this job (default: your first running one)")
+    show.add_argument("--node", metavar="NAME", help="placement: this whole node")
+    show.add_argument("--local", action="store_true", help="placement, logins: this machine, without ssh")
     _add_checks(show)
+
+    explain = command("explain", "explain:explain", "tell all that is known of one node, job or user")
+    explain.add_argument("name", metavar="SUBJECT", help="its name or id; node:NAME, job:ID or user:NAME if need be")
+    _add_source(explain)
+    for flag, spec in ({"--set": options.SELECTION["--set"]} | options.MAINTENANCE).items():
+        explain.add_argument(flag, **spec)
+    _add_checks(explain)
 
     report = command("report", "deliver:report", "make the reports again from a results file")
     report.add_argument("results", type=Path, metavar="RESULTS.json")

@@ -11,9 +11,10 @@ from typing import Any
 from rich.cells import cell_len, set_cell_size
 
 from hpcvitals.cli.checks import validate_inventory
-from hpcvitals.cli.pressure import CSV_HEADER, as_csv_cell
+from hpcvitals.cli.parser import TABLES, resolve
 from hpcvitals.cli.progress import capture, progress
-from hpcvitals.cli.tables import TABLES, Row, Table
+from hpcvitals.cli.tables.pressure import CSV_HEADER, PRESSURE, as_csv_cell
+from hpcvitals.cli.tables.table import Row, Table
 from hpcvitals.errors import InputError
 from hpcvitals.loading import Origin, Target, load
 from hpcvitals.model import SOURCES
@@ -87,7 +88,7 @@ def _fitted(cell: str, width: int, cut: bool) -> str:
 def _print(rows: list[Row], table: Table, form: str, several: bool) -> None:
     if form == "json":
         print("[" + ",\n ".join(json.dumps(row, default=_plain) for row in rows) + "]")
-    elif form == "csv" and table is TABLES["pressure"]:
+    elif form == "csv" and table is PRESSURE:
         cells = ([_for_spreadsheet(as_csv_cell(row[key])) for key in CSV_HEADER] for row in rows)
         csv.writer(sys.stdout, lineterminator="\n").writerows([CSV_HEADER.values(), *cells])
     elif form == "csv":
@@ -107,7 +108,10 @@ def _remarks(target: Target, table: Table) -> tuple[list[str], list[str]]:
 
 
 def show(options: Namespace) -> int:
-    origin, table = Origin.from_options(options), TABLES[options.table]
+    table = resolve(TABLES[options.table])
+    if not isinstance(table, Table):  # It draws itself.
+        return int(table(options))
+    origin = Origin.from_options(options)
     validate_inventory(origin.site, options.checks)
     with progress() as say:
         targets = load(capture(origin, say), origin)

@@ -1,6 +1,7 @@
 """What a site's inventory says: its heads, what each cluster should be, and where mail goes."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -10,7 +11,10 @@ from msgspec import Struct
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import variables as known
 from hpcvitals.inventory.hosts import Hosts, read_hosts
+from hpcvitals.inventory.schedule import SCHEDULE
 from hpcvitals.inventory.tree import Variables
+from hpcvitals.inventory.waivers import Waiver, read_waivers
+from hpcvitals.model.cluster import WINDOW
 
 _SSH_CONNECTIONS = ("ssh", "smart", "paramiko", "paramiko_ssh")
 
@@ -22,6 +26,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     hosts: dict[str, Variables] = {}
     listed: list[str] | None = None  # The hosts in `hpcvitals_nodes`.
     overrides: Variables = {}  # From --set.
+    waivers: list[Waiver] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +36,7 @@ class Head:
     cluster: str | None = None
     ssh: tuple[str, ...] | None = None  # The command that opens a shell there; None for this machine.
     timeout: float = 30
+    window: timedelta = WINDOW  # How far back to ask for ended jobs.
     env: dict[str, str] = field(default_factory=dict)
     prefix: tuple[str, ...] = ()
     skip_sources: tuple[str, ...] = ()
@@ -47,6 +53,7 @@ class Site:
     plan: Plan  # For a saved cluster that none of the heads describes.
     groups: dict[str, list[str]]
     mail: dict[str, Any]
+    schedule: dict[str, Any]
     check_settings: list[tuple[str, Any, str]]  # Name, value, and the first host that has it.
 
 
@@ -82,6 +89,7 @@ def _head(name: str, values: Variables, variables: Variables, plan: Plan, extra:
         commands={k.removeprefix(known.WRAPPER): v for k, v in values.items() if k.startswith(known.WRAPPER)},
         options={key: value for key, value in values.items() if key in extra},
         plan=plan,
+        window=known.time_span(values["window"]) if "window" in values else WINDOW,
         **{key: values[key] for key in known.HEAD.keys() - {"nodes"} if key in values},
     )
 
@@ -95,21 +103,26 @@ def _listed(head: str, groups: tuple[str, ...], hosts: Hosts) -> list[str]:
     return list(dict.fromkeys(host for group in groups for host in hosts.groups[group]))
 
 
-def _mail(heads: list[Variables]) -> dict[str, Any]:
+def _agreed(heads: list[Variables], readers: known.Readers) -> dict[str, Any]:
     mail: dict[str, Any] = {}
     for settings in heads:
-        for key in known.MAIL.keys() & settings.keys():
+        for key in readers.keys() & settings.keys():
             if key == "mail_to":
                 mail[key] = (*mail.get(key, ()), *settings[key])
             elif mail.setdefault(key, settings[key]) != settings[key]:
-                raise InputError(f"the heads differ in hpcvitals_{key}, and one run sends one mail")
+                raise InputError(f"the heads differ in hpcvitals_{key}, and it applies to the whole run")
     return mail
+
+
+def _waivers(inventory: Path, values: Variables) -> list[Waiver]:
+    folder = inventory if inventory.is_dir() else inventory.parent
+    return read_waivers(folder / Path(values["waivers"]).expanduser()) if "waivers" in values else []
 
 
 def read_site(path: Path, extra: known.Readers = MappingProxyType({})) -> Site:
     """`extra` are the head variables that schedulers add."""
-    hosts, readers = read_hosts(path), known.FIXED | dict(extra)
-    of_heads = known.HEAD.keys() | known.MAIL.keys() | extra.keys()
+    hosts, readers = read_hosts(path), known.FIXED | SCHEDULE | dict(extra)
+    of_heads = known.HEAD.keys() | known.MAIL.keys() | SCHEDULE.keys() | extra.keys() | {"waivers"}
 
     def for_checks(values: Variables) -> Variables:
         return {k: v for k, v in values.items() if k not in of_heads and not k.startswith(known.WRAPPER)}
@@ -131,18 +144,20 @@ def read_site(path: Path, extra: known.Readers = MappingProxyType({})) -> Site:
             head=for_checks(values),
             hosts={host: own for host, own in per_host.items() if host not in foreign},
             listed=listed.get(name),
+            waivers=_waivers(path, values),
         )
         heads.append(_head(name, values, hosts.variables[name], plan, extra))
 
     distinct: dict[tuple[str, str], tuple[str, Any, str]] = {}
     for owner, values in [("all", shared), *settings.items()]:
-        for key in for_checks(values).keys() - known.EXPECTATIONS.keys():
+        for key in for_checks(values).keys() - known.EXPECTATIONS.keys() - known.KEPT.keys():
             distinct.setdefault((key, repr(values[key])), (key, values[key], owner))
     return Site(
         path=path,
         heads=heads,
-        plan=Plan(head=for_checks(shared), hosts=per_host),
+        plan=Plan(head=for_checks(shared), hosts=per_host, waivers=_waivers(path, shared)),
         groups=hosts.groups,
-        mail=_mail(list(head_settings.values()) or [shared]),
+        mail=_agreed(list(head_settings.values()) or [shared], known.MAIL),
+        schedule=_agreed(list(head_settings.values()) or [shared], SCHEDULE),
         check_settings=sorted(distinct.values(), key=lambda entry: entry[0]),
     )

@@ -4,11 +4,12 @@ import math
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any
 
 from hpcvitals.errors import InputError
 from hpcvitals.inventory.tree import Variables, Vaulted
-from hpcvitals.text.reading import parse_size
+from hpcvitals.text.reading import parse_duration, parse_flag, parse_size
 
 PREFIX = "hpcvitals_"
 
@@ -38,6 +39,12 @@ def _seconds(value: Any) -> float:
     if not re.fullmatch(r"[0-9]*\.?[0-9]+", str(value).strip()) or not number(value):
         raise ValueError("a number of seconds above zero")
     return number(value)
+
+
+def time_span(value: Any) -> timedelta:
+    if not (span := parse_duration(str(value))):
+        raise ValueError("a time above zero")
+    return span
 
 
 def _port(value: Any) -> int:
@@ -96,7 +103,10 @@ EXPECTATIONS: dict[str, Callable[[Any], Any]] = {
     "gpus": whole_number,
     "kernel": word,
     "daemon_version": word,
+    "expect_reboot": parse_flag,
 }
+# A head's variables that a snapshot keeps.
+KEPT: dict[str, Callable[[Any], Any]] = {"window": lambda value: f"{time_span(value).total_seconds():.0f}s"}
 MAIL: dict[str, Callable[[Any], Any]] = {
     "mail_to": _addresses,
     "mail_from": word,
@@ -105,7 +115,7 @@ MAIL: dict[str, Callable[[Any], Any]] = {
     "smtp_tls": one_of("auto", "starttls", "ssl", "none"),
     "smtp_ca_file": word,
 }
-FIXED = HEAD | EXPECTATIONS | MAIL
+FIXED = HEAD | EXPECTATIONS | KEPT | MAIL | {"waivers": word}
 WRAPPER = "command_"  # hpcvitals_command_<name>
 
 Readers = Mapping[str, Callable[[Any], Any]]

@@ -5,7 +5,7 @@ import os
 import shutil
 from argparse import Namespace
 from collections.abc import Sequence
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -29,9 +29,13 @@ class Origin:
         snapshots: Sequence[Path] = (),
         at: str | None = None,
         timezone: str | None = None,
+        probe: bool = False,
+        limit: str | None = None,
     ) -> None:
         self.site: Site | None = read_site(inventory, HEAD_VARIABLES) if inventory else None
         self.snapshots = list(snapshots)
+        self.probe, self.limit = probe, limit
+        self.reach: timedelta | None = None  # Ask for ended jobs at least this far back.
         self.at: datetime | None = None
         self.zone: tzinfo | None = None
         # Absolute, so that a command made from them works in any folder.
@@ -54,7 +58,8 @@ class Origin:
 
     @classmethod
     def from_options(cls, options: Namespace) -> "Origin":
-        return cls(options.inventory, options.snapshot or (), options.at, options.timezone)
+        probing = getattr(options, "probe", False), getattr(options, "limit", None)
+        return cls(options.inventory, options.snapshot or (), options.at, options.timezone, *probing)
 
     @property
     def live(self) -> bool:
@@ -62,7 +67,8 @@ class Origin:
 
     def recordings(self, progress: Progress | None = None) -> list[Recording]:
         if self.live:
-            return record([(head, _questions(head)) for head in self._heads()], progress)
+            heads = [dataclasses.replace(h, window=max(h.window, self.reach or h.window)) for h in self._heads()]
+            return record([(head, _questions(head)) for head in heads], progress)
         opened = Opened()
         for path in self.snapshots:
             opened.add(path)
@@ -116,6 +122,7 @@ def _overlaid(stored: Plan, given: Plan) -> Plan:
         head=stored.head | given.head,
         hosts=hosts | {name: hosts.get(name, {}) | own for name, own in given.hosts.items()},
         listed=stored.listed,
+        waivers=given.waivers or stored.waivers,
         overrides={key: value for key, value in stored.overrides.items() if key not in anywhere},
     )
 

@@ -1,18 +1,20 @@
 """Joining what a cluster is with what the inventory says it should be."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec.structs import replace as replace_fields
 
 from hpcvitals.capture.recording import Recording
 from hpcvitals.errors import InputError
 from hpcvitals.inventory import Plan
-from hpcvitals.inventory.variables import EXPECTATIONS, PREFIX, read_value, whole_number
+from hpcvitals.inventory.variables import EXPECTATIONS, PREFIX, read_value, time_span, whole_number
 from hpcvitals.loading.origin import Origin
 from hpcvitals.model import Cluster, ExpectedNode, Node, Source
 from hpcvitals.schedulers.assemble import assemble
+from hpcvitals.text.hostnames import name_matcher
 
 _READERS = EXPECTATIONS | {"memory": whole_number}  # A plan already has it in bytes.
 
@@ -23,25 +25,6 @@ class Target:
     plan: Plan  # With hosts under the scheduler's names for them.
     ignored_files: tuple[str, ...] = ()
     site_checks: tuple[str, ...] = ()
-
-
-def _short(name: str) -> str:
-    return name if re.fullmatch(r"[\d.]+", name) else name.partition(".")[0].lower()
-
-
-def name_matcher(names: Iterable[str]) -> Callable[[str], str]:
-    """Maps a host to the one of `names` that it means, or to itself. n1 means n1.a, but n1.b does not."""
-    by_short = defaultdict(list)
-    for name in names:
-        by_short[_short(name)].append(name)
-
-    def match(host: str) -> str:
-        candidates = by_short.get(_short(host), [])
-        same = [name for name in candidates if name.lower() == host.lower()]
-        found = same or [name for name in candidates if "." not in name or "." not in host]
-        return found[0] if len(found) == 1 else host
-
-    return match
 
 
 def node_matcher(nodes: Sequence[Node]) -> Callable[[str], str]:
@@ -70,12 +53,13 @@ def _target(recording: Recording, origin: Origin) -> Target:
         cluster,
         expectations={name: _expected(name, hosts.get(name, {})) for name in (*(listed or ()), *hosts)},
         listed=frozenset(listed or ()),
+        window=read_value(PREFIX + "window", plan.head.get("window", "24h"), time_span, "the head"),
         sources={"inventory": inventory, **cluster.sources},
     )
     # The parts of a machine take its settings.
     by_machine = {node.machine: hosts[node.name] for node in cluster.nodes if node.name in hosts} | hosts
     hosts = {node.name: by_machine[node.machine] for node in cluster.nodes if node.machine in by_machine} | hosts
-    plan = Plan(head=plan.head, hosts=hosts, listed=listed, overrides=plan.overrides)
+    plan = replace_fields(plan, hosts=hosts, listed=listed)
     ignored = (*recording.ignored_files, *(f"{label} (empty)" for label in recording.empty_files))
     return Target(cluster, plan, ignored, recording.site_checks)
 

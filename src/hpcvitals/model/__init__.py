@@ -6,6 +6,7 @@
 from hpcvitals.model.cluster import Cluster
 from hpcvitals.model.job import Job, JobState, Outcome, Share, User, Wait
 from hpcvitals.model.node import ExpectedNode, Node, NodeState, Transition
+from hpcvitals.model.probe import Probe
 from hpcvitals.model.queue import Queue, Reservation
 from hpcvitals.model.service import SOURCES, Service, Source
 
@@ -18,6 +19,7 @@ __all__ = [
     "Node",
     "NodeState",
     "Outcome",
+    "Probe",
     "Queue",
     "Reservation",
     "Service",

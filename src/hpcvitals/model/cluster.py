@@ -1,14 +1,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TypeVar
 
 from hpcvitals.model.job import Job, Share, User
 from hpcvitals.model.node import ExpectedNode, Node
+from hpcvitals.model.probe import Probe
 from hpcvitals.model.queue import Queue, Reservation
 from hpcvitals.model.service import Service, Source
+
+WINDOW = timedelta(hours=24)
 
 _Item = TypeVar("_Item")
 
@@ -34,8 +37,11 @@ class Cluster:
     nodes: tuple[Node, ...] = ()
     jobs: tuple[Job, ...] = ()  # Those that have not ended.
     history: tuple[Job, ...] = ()
+    window: timedelta = WINDOW  # How far back the checks of ended jobs look.
     reservations: tuple[Reservation, ...] = ()
     shares: tuple[Share, ...] = ()
+    probes: tuple[Probe, ...] = ()  # One for each machine that was asked, whether or not it answered.
+    baseline: "Cluster | None" = None
     sources: Mapping[str, Source] = field(default_factory=dict)
     damaged_files: tuple[str, ...] = ()  # A sentence about each saved file that could not be used.
     # The inventory's view, keyed by the scheduler's name for a node where it has one.
@@ -53,6 +59,9 @@ class Cluster:
 
     def queue(self, name: str) -> Queue | None:
         return self._queues.get(name)
+
+    def probe(self, node: Node) -> Probe | None:
+        return self._probes.get(node.name) or self._probes.get(node.machine)
 
     def parts_of(self, host: str) -> tuple[Node, ...]:
         """The nodes that make up one machine: itself, or on PBS its vnodes."""
@@ -88,6 +97,12 @@ class Cluster:
         return tuple(node for name, node in self.expectations.items() if name in self.listed)
 
     @cached_property
+    def recent(self) -> tuple[Job, ...]:
+        """The jobs that ended within the window."""
+        start = self.now - self.window
+        return tuple(job for job in self.history if job.ended is None or start <= job.ended)
+
+    @cached_property
     def users(self) -> tuple[User, ...]:
         jobs = _index((job.user, job) for job in self.jobs if job.user)
         history = _index((job.user, job) for job in self.history if job.user)
@@ -99,6 +114,10 @@ class Cluster:
     @cached_property
     def _nodes(self) -> dict[str, Node]:
         return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def _probes(self) -> dict[str, Probe]:
+        return {probe.name: probe for probe in self.probes}
 
     @cached_property
     def _nodes_by_host(self) -> dict[str, tuple[Node, ...]]:

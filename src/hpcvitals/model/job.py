@@ -35,11 +35,15 @@ class Job(Struct, frozen=True, gc=False, kw_only=True):
     tasks: int | None = 1  # The waiting tasks of an array are one job.
     array_id: str | None = None
     coupled: bool = False  # One part of a job whose parts start together.
+    interactive: bool = False
+    preemptible: bool = False  # The site may stop it for other work, and start it again.
+    whole_nodes: bool = False  # It has its nodes to itself by request or by policy.
     flags: tuple[str, ...] = ()  # The scheduler's own words for the state.
     reason: str | None = None  # The scheduler's own words for the wait or hold.
     wait: Wait | None = None
     obstacle: str | None = None  # In plain words, why it can never start.
     held_by: Literal["owner", "admin", "system"] | None = None
+    holds: str | None = None  # The scheduler's own record of the holds on it, also once it has ended.
 
     # Totals for one task: assigned once it has started, else asked for.
     cpus: int | None = None
@@ -62,10 +66,12 @@ class Job(Struct, frozen=True, gc=False, kw_only=True):
     planned_nodes: tuple[str, ...] = ()  # Where the scheduler means to start it.
 
     submitted: datetime | None = None
+    queued: datetime | None = None  # When it entered its present queue.
     eligible: datetime | None = None
     started: datetime | None = None
     ended: datetime | None = None  # For an exiting job, when it began to exit.
     time_limit: timedelta | None = None
+    default_limit: bool = False  # Its owner did not choose the time limit.
     elapsed: timedelta | None = None  # Without time spent suspended.
     time_suspended: timedelta | None = None
     restarts: int | None = None
@@ -74,8 +80,11 @@ class Job(Struct, frozen=True, gc=False, kw_only=True):
     still_listed: bool = False  # It has ended, and the scheduler's job list still has it.
     exit_code: int | None = None
     signal: int | None = None
+    lost_on: tuple[str, ...] = ()  # The nodes whose failure ended it, or an earlier attempt, where that is told.
     cpu_time: timedelta | None = None
+    cpu_time_partial: bool = False  # It may have been counted on only one of the job's nodes.
     memory_used: int | None = None  # The peak of its largest process or task.
+    memory_used_total: int | None = None  # The peak of all its processes. An estimate errs on the high side.
     virtual_memory_used: int | None = None
 
     def __repr__(self) -> str:

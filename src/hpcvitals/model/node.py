@@ -18,6 +18,8 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
     transition: Transition | None = None
     transition_since: datetime | None = None
     in_maintenance: bool = False  # In an active maintenance reservation, whatever its state.
+    returning: bool = False  # Out for the maintenance that --maintenance names, and expected to work.
+    unexpected_reboot: bool = False  # Marked down only because it rebooted, and it answers.
     reserved: bool = False  # Kept for a reservation or for a job that is planned to start.
 
     cpus: int | None = None
@@ -77,3 +79,4 @@ class ExpectedNode(Struct, frozen=True, gc=False, kw_only=True):
     gpus: int | None = None
     kernel: str | None = None
     daemon_version: str | None = None
+    expect_reboot: bool = False

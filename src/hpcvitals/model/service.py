@@ -17,6 +17,8 @@ SOURCES = {
     "fairshare": "fairshare usage",
     "accounting": "ended jobs",
     "inventory": "the expected nodes",
+    "probes": "the inside of the nodes",
+    "baseline": "the cluster as it was before",
 }
 
 

@@ -1,6 +1,6 @@
 """The pytest plugin. Load it from a conftest.py: `pytest_plugins = ["hpcvitals.plugin"]`."""
 
-from hpcvitals.plugin.fixtures import cluster, expected_node, job, node, queue, service, setting, user
+from hpcvitals.plugin.fixtures import cluster, expected_node, job, node, probe, queue, service, setting, user
 from hpcvitals.plugin.plain import pytest_addoption, pytest_configure
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "expected_node",
     "job",
     "node",
+    "probe",
     "pytest_addoption",
     "pytest_configure",
     "queue",

@@ -14,6 +14,7 @@ import pytest
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import variables
 from hpcvitals.model import SOURCES
+from hpcvitals.model.figures import FIGURES
 from hpcvitals.text.reading import parse_flag
 
 # Each subject's fixture, and the sources that its subjects come from.
@@ -23,15 +24,18 @@ SUBJECTS = {
     "queue": ("queues",),
     "node": ("nodes",),
     "expected_node": ("inventory", "nodes"),
+    "probe": ("probes",),
     "job": ("jobs",),
     "user": ("jobs",),
 }
 MARKERS = (
     "severity(level): critical, warning (the default) or notice",
-    "needs(*sources, optional=()): data that the check needs beyond its subject's own",
+    "needs(*sources, optional=(), instead=False): data that the check needs beyond, or instead of, its subject's own",
+    "reads(*figures): figures that it cannot judge without, and that some schedulers lack",
+    "hurts_jobs: a fault of this node or queue is shown to the users whose jobs are in it",
     "remedy(**commands): which of the scheduler's commands a report offers, and when to use each",
 )
-_MARKS = [marker.partition("(")[0] for marker in MARKERS]
+_MARKS = [re.split("[(:]", marker)[0] for marker in MARKERS]
 _SEVERITY = variables.one_of("critical", "warning", "notice")
 
 
@@ -48,6 +52,8 @@ class Check:
     settings: dict[str, Setting]  # With `enabled` and `severity`.
     needs: tuple[str, ...]
     optional: tuple[str, ...]  # Sources whose failure makes it unknown, but whose absence does not stop it.
+    figures: tuple[str, ...]
+    hurts_jobs: bool
     remedies: dict[str, str]
     meaning: str
     advice: str
@@ -56,7 +62,7 @@ class Check:
 
     @property
     def on_nodes(self) -> bool:
-        return self.subject in ("node", "expected_node")
+        return self.subject in ("node", "expected_node", "probe")
 
 
 def _signed(value: Any) -> float:
@@ -111,6 +117,11 @@ def describe(function: Callable[..., Any], subject: str, definition: pytest.Func
     for source in needs + optional:
         if not isinstance(source, str) or source not in SOURCES:
             raise InputError(f"{check_id} needs {source}, which is no source; {suggest(str(source), SOURCES)}")
+    figures = [figure for mark in definition.iter_markers("reads") for figure in mark.args]
+    for figure in figures:
+        if not isinstance(figure, str) or figure not in FIGURES:
+            raise InputError(f"{check_id} reads {figure}, which is no figure; {suggest(str(figure), FIGURES)}")
+    own = () if any(mark.kwargs.get("instead") for mark in marks) else SUBJECTS[subject]
     for mark in definition.iter_markers():
         if mark.name not in _MARKS and difflib.get_close_matches(mark.name, _MARKS, cutoff=0.75):
             raise InputError(f"{check_id} has the unknown mark {mark.name}; {suggest(mark.name, _MARKS)}")
@@ -122,8 +133,10 @@ def describe(function: Callable[..., Any], subject: str, definition: pytest.Func
         id=check_id,
         subject=subject,
         settings=_settings(check_id, function, level),
-        needs=tuple(dict.fromkeys((*SUBJECTS[subject], *needs))),
+        needs=tuple(dict.fromkeys((*own, *needs))),
         optional=tuple(optional),
+        figures=tuple(figures),
+        hurts_jobs=definition.get_closest_marker("hurts_jobs") is not None,
         remedies={k: str(v) for mark in definition.iter_markers("remedy") for k, v in mark.kwargs.items()},
         meaning=meaning,
         advice="".join(advice),

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import pytest
 
-from hpcvitals.model import Cluster, ExpectedNode, Job, Node, Queue, Service, User
+from hpcvitals.model import Cluster, ExpectedNode, Job, Node, Probe, Queue, Service, User
 from hpcvitals.plugin.batches import Batch
 from hpcvitals.verdicts import CannotTell
 
@@ -49,6 +49,12 @@ def expected_node(hpcvitals_batch: Batch) -> ExpectedNode:
 
 
 @pytest.fixture
+def probe(hpcvitals_batch: Batch) -> Probe:
+    """Each machine that was probed, login nodes too."""
+    return cast(Probe, _subject(hpcvitals_batch, "probe"))
+
+
+@pytest.fixture
 def job(hpcvitals_batch: Batch) -> Job:
     """Each job that has not ended."""
     return cast(Job, _subject(hpcvitals_batch, "job"))
@@ -66,4 +72,4 @@ def setting(hpcvitals_batch: Batch) -> Callable[..., Any]:
     return hpcvitals_batch.setting
 
 
-OURS = {BATCH, "cluster", "service", "queue", "node", "expected_node", "job", "user", "setting"}
+OURS = {BATCH, "cluster", "service", "queue", "node", "expected_node", "probe", "job", "user", "setting"}

@@ -9,7 +9,7 @@ from hpcvitals import __version__
 from hpcvitals.loading import Target
 from hpcvitals.plugin.catalogue import selector
 from hpcvitals.plugin.judging import Tally
-from hpcvitals.plugin.views import cluster_view
+from hpcvitals.plugin.views.cluster import cluster_view
 from hpcvitals.results import WORST_FIRST, CheckResult, Finding, Gap, Results, SourceResult, Status
 from hpcvitals.text import count, listing, natural_key, printable
 
@@ -82,7 +82,7 @@ class Totals:
             ),
             errors=errors,
             not_covered=gaps,
-            clusters=[cluster_view(target.cluster) for target in targets],
+            clusters=[cluster_view(target.cluster, self._findings, None) for target in targets],
             rerun=rerun,
             scope=scope,
             version=__version__,

@@ -6,10 +6,10 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 from pytest_jsonreport.plugin import JSONReport
@@ -45,6 +45,13 @@ class _Files(pytest.Directory):
             yield pytest.Module.from_parent(self, path=path, nodeid=name)
 
 
+class Judged(NamedTuple):
+    results: Results
+    session: dict[str, Any]  # pytest-json-report's own account.
+    # Given a cluster, a check and a subject: whether this run showed that there is no such finding.
+    cleared: Callable[[str, str, str], bool]
+
+
 class Suite:
     """The bundled checks and a site's own."""
 
@@ -78,13 +85,12 @@ class Suite:
         self._files += [file for file in files if file not in self._files]
         self._conftests += [f for f in found if f.name == "conftest.py" and f not in self._conftests]
 
-    def run(self, work: Work) -> tuple[Results, dict[str, Any]]:
-        """The results, and pytest-json-report's own account of the session."""
+    def run(self, work: Work) -> Judged:
         checker, json_report = Checker(lambda: work), JSONReport()
         self._pytest(checker, "--json-report-file=none", extra=[json_report])
         if not (results := checker.finish()):
             raise InputError("pytest stopped before it reached any check")
-        return results, json_report.report or {}
+        return Judged(results, json_report.report or {}, lambda cluster, check, subject: False)
 
     def _pytest(self, checker: Checker, *arguments: str, extra: Sequence[object] = ()) -> None:
         root = str(self._root)

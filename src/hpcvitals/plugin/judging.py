@@ -90,6 +90,8 @@ def record(tally: Tally, batch: Batch, subject: Any, error: BaseException, in_ch
     else:
         tally.check.unknown += 1
         message = str(error) if isinstance(error, CannotTell) else _crash_message(error)
+        if isinstance(error, CannotTell):
+            cause, caused_by = error.cause, error.caused_by
     job = subject if isinstance(subject, Job) else None
     finding = Finding(
         cluster=tally.cluster,

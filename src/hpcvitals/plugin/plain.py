@@ -24,7 +24,7 @@ ISOLATED = "hpcvitals-isolated"  # The name of the plugin that `hpcvitals run` d
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("hpcvitals", "cluster health checks")
-    for flag, spec in (options.SOURCE | options.SELECTION).items():
+    for flag, spec in (options.SOURCE | options.SELECTION | options.MAINTENANCE).items():
         group.addoption(flag, **spec)
     group.addoption("--sweep", action="store_true", help="make one test for each check, not for each subject")
 

@@ -1,6 +1,5 @@
 """Which checks and subjects a run takes: -k, --limit and --subject."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +8,9 @@ from _pytest.mark.expression import Expression
 
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Site
-from hpcvitals.loading.targets import name_matcher
+from hpcvitals.loading.limit import limited
 from hpcvitals.model import Cluster, Job
 from hpcvitals.plugin.catalogue import SUBJECTS
-from hpcvitals.text import expand
 
 
 def choose_checks(expression: str | None, ids: Collection[str]) -> set[str]:
@@ -48,7 +46,7 @@ class Selection:
 
     @classmethod
     def make(cls, limit: str | None, subject: str | None, site: Site | None, clusters: list[Cluster]) -> "Selection":
-        nodes = None if limit is None else _limited(limit, site, clusters)
+        nodes = None if limit is None else limited(limit, site, clusters)
         selection = cls(limit, subject, nodes)
         # Where data is missing, the subject may be in it. The unknown verdicts will say so.
         blind = any(source.status == "failed" for cluster in clusters for source in cluster.sources.values())
@@ -65,34 +63,8 @@ class Selection:
         subjects = _all_subjects(cluster, kind) if self.takes(kind) else ()
         if self.nodes is not None and kind == "job":
             subjects = [job for job in subjects if not self.nodes.isdisjoint(job.nodes)]
-        elif self.nodes is not None and kind in ("node", "expected_node"):
+        elif self.nodes is not None and kind in ("node", "expected_node", "probe"):
             subjects = [node for node in subjects if node.name in self.nodes]
         if self.subject is not None:
             subjects = [subject for subject in subjects if name_of(subject) == self.subject]
         return subjects
-
-
-def _limited(limit: str, site: Site | None, clusters: list[Cluster]) -> frozenset[str]:
-    names = {node.name for cluster in clusters for node in cluster.nodes}
-    names.update(*(cluster.listed for cluster in clusters))
-    try:
-        # A name such as n1[0] is not a range. Ansible writes its ranges [01:04].
-        wanted = (limit,) if limit in names else expand(re.sub(r"(?<=\d):(?=\d)", "-", limit.replace(" ", "")))
-    except ValueError as error:
-        raise InputError(f"--limit {error}") from error
-    groups = site.groups if site else {}
-    hosts = (host for name in wanted for host in ([name] if name in names else groups.get(name, [name])))
-    match = name_matcher(names)
-    nodes = frozenset(map(match, hosts)) & names
-    for cluster in clusters:  # A machine stands for all its vnodes.
-        machines = {node.machine for node in cluster.nodes if node.name in nodes and "[" not in node.name} | nodes
-        nodes |= {part.name for host in machines for part in cluster.parts_of(host)}
-    if any(cluster.source("nodes").status == "failed" for cluster in clusters):
-        return nodes
-    if not nodes:
-        raise InputError(f"--limit {limit} matches no node")
-    # A range may have gaps, but a name that was typed out must exist.
-    for name in re.findall(r"(?:^|,)([\w.-]+)(?=,|$)", re.sub(r"\[.*?\]", "[]", limit.replace(" ", ""))):
-        if name not in groups and match(name) not in names:
-            raise InputError(f"{name} in --limit matches no node; {suggest(name, names)}")
-    return nodes

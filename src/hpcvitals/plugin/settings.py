@@ -5,6 +5,7 @@ from typing import Any
 
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Plan, Site
+from hpcvitals.inventory.schedule import SCHEDULE
 from hpcvitals.inventory.variables import FIXED, PREFIX, read_value
 from hpcvitals.plugin.catalogue import Check
 from hpcvitals.schedulers import HEAD_VARIABLES
@@ -37,7 +38,7 @@ def validate(
         if key in known:
             read_value(name, value, known[key].read, owner)
         elif not key.startswith(elsewhere):
-            nearest = suggest(name, (PREFIX + valid for valid in (*known, *FIXED, *HEAD_VARIABLES)))
+            nearest = suggest(name, (PREFIX + valid for valid in (*known, *FIXED, *SCHEDULE, *HEAD_VARIABLES)))
             raise InputError(f"{name} of {owner} is no variable of hpcvitals or of the checks loaded; {nearest}")
     for assignment in assignments:
         [(key, value)] = parse_overrides([assignment]).items()

@@ -26,6 +26,7 @@ _FILLABLE = {
     "account",
     "cpu_time",
     "memory_used",
+    "memory_used_total",
     "virtual_memory_used",
     "gpus_used",
     "kernel",

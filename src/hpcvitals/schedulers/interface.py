@@ -1,6 +1,6 @@
 """What a scheduler's folder provides, and what its parsers hand back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum
@@ -10,7 +10,7 @@ from hpcvitals.capture.live import Questions
 from hpcvitals.capture.recording import Output, Recording
 from hpcvitals.inventory import Head
 from hpcvitals.inventory.variables import Readers
-from hpcvitals.model import Job, Node, Queue, Reservation, Service, Share, Source
+from hpcvitals.model import Job, Node, Queue, Reservation, Service, Share, Source, User
 from hpcvitals.schedulers.clock import Clock
 
 
@@ -87,6 +87,9 @@ class Scheduler:
     complete: Callable[[Draft, Recording], None]  # Works out what takes more than one output.
     remedies: Mapping[str, str]  # Commands to print, never to run. {} stands for the subjects.
     separator: str | None = None  # Between subjects in a remedy. None: commas, with nodes folded.
+    lacks: frozenset[str] = frozenset()  # The names in SOURCES and FIGURES that it can never give.
+    # The pieces of one raw output that tell of this subject, for `hpcvitals explain`.
+    excerpts: Callable[[bytes, Node | Job | User], Iterable[bytes]] = lambda data, subject: ()
     zone_of: Callable[[bytes], str | None] = lambda data: None
 
 

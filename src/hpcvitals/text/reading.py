@@ -2,8 +2,20 @@
 
 import codecs
 import re
+from datetime import timedelta
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGTP])I?)?(B?)\s*", re.IGNORECASE)
+_SECONDS = {
+    word: seconds
+    for words, seconds in {
+        "s sec second": 1,
+        "m min minute": 60,
+        "h hr hour": 3600,
+        "d day": 86400,
+        "w week": 604800,
+    }.items()
+    for word in words.split()
+}
 _FLAGS = {
     "true": True,
     "yes": True,
@@ -32,6 +44,18 @@ def parse_size(text: str, bare_unit: int | None = None) -> int:
     if match and (unit := 1 if match[3] else bare_unit):
         return round(float(match[1]) * unit)
     raise ValueError("a size with its unit, such as 256G")
+
+
+def parse_duration(text: str) -> timedelta:
+    """90s, 10m, 24h, 7d, 2 weeks or 1h30m."""
+    spaced = text.strip().lower()
+    parts = re.findall(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*", spaced)
+    units = [_SECONDS.get(unit.removesuffix("s") or "s") for _, unit in parts if unit != "ms"]
+    if re.fullmatch(r"(?:[\d.]+\s*[a-z]+\s*)+", spaced) and len(units) == len(parts) > 0 and all(units):
+        seconds = sum(float(number) * (unit or 0) for (number, _), unit in zip(parts, units, strict=True))
+        if seconds <= 3660 * 86400:
+            return timedelta(seconds=seconds)
+    raise ValueError("a time with its unit, such as 10m, 24h or 7d")
 
 
 def parse_flag(value: object) -> bool:

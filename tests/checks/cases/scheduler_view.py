@@ -1,76 +1,12 @@
-"""Each check: where it fires and what it says, and each case in which it must stay quiet."""
+"""Services, queues, nodes and jobs, as the scheduler sees them."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-import pytest
+from hpcvitals.model import Reservation
+from tests.checks.building import GIB, HOUR, ago, daemon, expecting, four, j, n, peers, q, waiting
 
-from hpcvitals.inventory import Plan
-from hpcvitals.loading import Target
-from hpcvitals.model import SOURCES, Cluster, ExpectedNode, Job, Node, Queue, Reservation, Service, Source
-from hpcvitals.plugin.checker import Work
-from hpcvitals.plugin.isolated import Suite
-from hpcvitals.results import Reference
-
-NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
-GIB = 1 << 30
-HOUR = timedelta(hours=1)
-
-
-def ago(minutes):
-    return NOW - timedelta(minutes=minutes)
-
-
-def n(name="n1", **fields):
-    usual = {"cpus": 32, "cpus_used": 0, "load": 0.0, "memory": 64 * GIB, "memory_assigned": 0, "gpus": 0}
-    return Node(name=name, **usual | {"gpus_used": 0} | fields)
-
-
-def j(state="running", id="1", **fields):
-    return Job(id=id, state=state, **{"user": "ann", "queues": ("q",)} | fields)
-
-
-def waiting(**fields):
-    return j("pending", **{"wait": "turn", "eligible": ago(90), "cpus": 4, "time_limit": HOUR} | fields)
-
-
-def daemon(**fields):
-    return Service(**{"name": "ctl", "role": "controller", "responding": True} | fields)
-
-
-def four(*states, **fields):
-    return [n(f"n{i}", state=state, **fields) for i, state in enumerate(states)] + [
-        n(f"up{i}") for i in range(4 - len(states))
-    ]
-
-
-def peers(*kernels, **fields):
-    return [n(f"n{i}", kernel=kernel, **fields) for i, kernel in enumerate(kernels)]
-
-
-def expecting(**fields):
-    return {"expectations": {"n1": ExpectedNode(name="n1", **fields)}, "listed": frozenset({"n1"})}
-
-
-def q(**fields):
-    return Queue(**{"name": "q", "open": True, "nodes": ("n1",)} | fields)
-
-
-def make_cluster(things):
-    of = lambda kind: tuple(thing for thing in things if isinstance(thing, kind))  # noqa: E731
-    return Cluster(
-        name="c",
-        scheduler="slurm",
-        now=NOW,
-        nodes=of(Node),
-        jobs=tuple(job for job in of(Job) if job.state != "ended"),
-        history=tuple(job for job in of(Job) if job.state == "ended"),
-        services=of(Service),
-        reservations=of(Reservation),
-        queues=of(Queue) or (q(nodes=tuple(node.name for node in of(Node))),),
-        sources={name: Source(name=name) for name in SOURCES} | {source.name: source for source in of(Source)},
-        **{key: value for extra in of(dict) for key, value in extra.items()},
-    )
-
+CRITICAL = {"service_down", "scheduling_paused", "queue_degraded", "node_overcommitted", "node_resources"}
+NOTICES = {"node_underloaded", "node_odd_one_out", "job_never_starts", "job_on_dead_node"}
 
 VNODES = [n("n1[0]", host="n1"), n("n1[1]", host="n1")]
 ON_N1 = {"nodes": ("n1",)}
@@ -221,78 +157,3 @@ QUIET = {
         "exiting briefly": [j("exiting", ended=ago(29))],
     },
 }
-
-
-@pytest.fixture(scope="module")
-def suite():
-    return Suite()
-
-
-def judge(suite, things, check=None):
-    return suite.run(Work([Target(make_cluster(things), Plan())], chosen=check and {check}))[0]
-
-
-@pytest.mark.parametrize(("check", "things", "message"), FIRES, ids=[f"{c}-{i}" for i, (c, _, _) in enumerate(FIRES)])
-def test_fires(suite, check, things, message):
-    [finding] = judge(suite, things, check).findings
-    assert finding.status == suite.checks[check].settings["severity"].default
-    assert message in finding.message
-
-
-@pytest.mark.parametrize(("check", "case"), [(check, case) for check, cases in QUIET.items() for case in cases])
-def test_stays_quiet(suite, check, case):
-    results = judge(suite, QUIET[check][case], check)
-    assert results.findings == []
-    assert results.checks[0].passed
-
-
-def test_every_check_has_both_kinds_of_case(suite):
-    assert {check for check, _, _ in FIRES} == set(QUIET) == set(suite.checks)
-
-
-def test_severities(suite):
-    by_level = lambda level: {c.id for c in suite.checks.values() if c.settings["severity"].default == level}  # noqa: E731
-    critical = {"service_down", "scheduling_paused", "queue_degraded", "node_overcommitted", "node_resources"}
-    assert by_level("critical") == critical
-    assert by_level("notice") == {"node_underloaded", "node_odd_one_out", "job_never_starts", "job_on_dead_node"}
-
-
-def test_a_down_node_gets_one_finding_and_its_jobs_follow_from_it(suite):
-    broken = {"cpus_used": 99, "load": 500.0, "memory_used": 64 * GIB, "kernel": "old"}
-    stuck = {"transition": "completing", "transition_since": ago(99)}
-    others = [n(f"x{i}", kernel="new") for i in range(7)]
-    inventory = expecting(cpus=2) | {"listed": frozenset(node.name for node in others)}
-    findings = judge(suite, [n(state="down", **broken, **stuck), *others, j(**LATE), inventory]).findings
-    assert [(f.check, f.caused_by) for f in findings] == [
-        ("node_down", None),
-        ("job_on_dead_node", Reference("node_down", "n1")),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("check", "things", "cause"),
-    [
-        ("queue_degraded", four("down", "down", reason="rack"), Reference("node_down", "n0")),
-        ("queue_degraded", four("down", "drained"), None),
-        (
-            "job_overrun",
-            [n(transition="completing"), j("exiting", ended=ago(40), **ON_N1)],
-            Reference("node_stuck", "n1"),
-        ),
-        (
-            "service_strained",
-            [daemon(accounting_backlog=500), daemon(name="db", role="accounting", responding=False)],
-            Reference("service_down", "db"),
-        ),
-    ],
-)
-def test_causes(suite, check, things, cause):
-    [finding] = judge(suite, things, check).findings
-    assert finding.caused_by == cause
-
-
-@pytest.mark.parametrize("check", ["node_overloaded", "node_unexplained_load", "node_underloaded", "node_memory_full"])
-def test_a_figure_that_was_not_reported_is_no_pass(suite, check):
-    results = judge(suite, [Node(name="n1")], check)
-    assert (results.checks[0].skipped, results.checks[0].passed, results.status) == (1, 0, "unknown")
-    assert any(check in gap.checks for gap in results.not_covered)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from hpcvitals.cli.tables.table import table
 from hpcvitals.model import Cluster
 from hpcvitals.model.pressure import Supply, demands
 
@@ -51,3 +52,11 @@ def as_csv_cell(value: Any) -> Any:
     if isinstance(value, tuple):
         return ", ".join(value)
     return f"{value:.2f}" if isinstance(value, float) else value
+
+
+PRESSURE = table(
+    "jobs",
+    pressure_rows,
+    " ".join(CSV_HEADER),
+    "cpus memory_gib disk_gib gpus idle active held could_start fits_no_node owners",
+)

@@ -6,7 +6,9 @@ from itertools import islice
 
 from hpcvitals.model import Cluster, Node, Queue
 from hpcvitals.model.pressure import Supply, demands
-from hpcvitals.results import Capacity, ClusterView, DemandView, NodeView, QueueView
+from hpcvitals.plugin.views.placement import placement_views
+from hpcvitals.plugin.views.usage import usage_view
+from hpcvitals.results import Capacity, ClusterView, DemandView, Finding, NodeView, QueueView
 from hpcvitals.schedulers import scheduler_named
 from hpcvitals.text import listing
 
@@ -65,11 +67,12 @@ def demand_views(cluster: Cluster, most: int = 8) -> list[DemandView]:
     ]
 
 
-def cluster_view(cluster: Cluster) -> ClusterView:
+def cluster_view(cluster: Cluster, findings: list[Finding], only_user: str | None) -> ClusterView:
     has = {name for name, source in cluster.sources.items() if source.status == "ok"}
     nodes = [
         NodeView(
             name=n.name,
+            host=n.host,
             state=n.state,
             reason=n.reason,
             cpus=n.cpus,
@@ -92,6 +95,8 @@ def cluster_view(cluster: Cluster) -> ClusterView:
         cpus=capacity(cluster.nodes, "cpus"),
         jobs=dict(Counter(job.state for job in cluster.jobs)) if "jobs" in has else None,
         waiting_for=demand_views(cluster) if "jobs" in has else [],
+        usage=usage_view(cluster, only_user),
+        placements=placement_views(cluster, [f for f in findings if f.cluster == cluster.name]),
         commands=dict(scheduler_named(cluster.scheduler).remedies),
         separator=scheduler_named(cluster.scheduler).separator,
     )

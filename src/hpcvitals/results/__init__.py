@@ -1,0 +1,117 @@
+"""The `hpcvitals` key of results.json: all that reports know."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from hpcvitals.errors import InputError
+from hpcvitals.files import read_file
+from hpcvitals.results.cluster import Capacity, ClusterView, DemandView, NodeView, QueueView
+from hpcvitals.results.finding import EXIT_CODES, WORST_FIRST, Finding, FindingStatus, Reference, Status
+from hpcvitals.results.history import History
+from hpcvitals.text.reading import as_utf8
+
+__all__ = [
+    "EXIT_CODES",
+    "FORMAT",
+    "WORST_FIRST",
+    "Capacity",
+    "CheckResult",
+    "ClusterView",
+    "DemandView",
+    "Finding",
+    "FindingStatus",
+    "Gap",
+    "NodeView",
+    "QueueView",
+    "Reference",
+    "Results",
+    "Resumable",
+    "SourceResult",
+    "Status",
+    "read_results",
+]
+
+FORMAT = 1
+
+
+class CheckResult(Struct, kw_only=True):
+    id: str
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    unknown: int = 0
+    judged: bool = True  # It reached a verdict on something that had the data.
+    subject: str = "node"
+    meaning: str = ""
+    advice: str = ""
+    remedies: dict[str, str] = {}  # A key of ClusterView.commands, and when to use it.
+    selector: str | None = None  # The -k expression that picks this check alone.
+
+
+class SourceResult(Struct, kw_only=True):
+    cluster: str
+    name: str
+    ok: bool
+    error: str | None = None
+
+
+class Gap(Struct, kw_only=True):
+    """Something that was not checked, and is no failure."""
+
+    cluster: str
+    reason: str
+    checks: list[str] = []
+
+
+class Resumable(Struct, kw_only=True):
+    """The nodes of one cluster that --maintenance names."""
+
+    cluster: str
+    nodes: list[str]  # Those that are fit to resume.
+    not_probed: list[str]  # Those of `nodes` that nobody looked inside.
+    command: str | None  # The scheduler's own, to resume `nodes`.
+    held_back: dict[str, str]  # Each of the others, and why.
+
+
+class Results(Struct, kw_only=True):
+    format: int = FORMAT
+    status: Status
+    taken_at: Annotated[datetime, Meta(tz=True)]
+    sources: list[SourceResult]
+    checks: list[CheckResult]
+    findings: list[Finding]
+    errors: list[str] = []  # What keeps the run from passing, beyond its findings.
+    not_covered: list[Gap] = []
+    clusters: list[ClusterView] = []
+    rerun: list[str] = []  # The command that repeats the run, without its selection.
+    scope: str | None = None  # The selection, if the run did not take everything.
+    version: str = ""
+    baseline_at: datetime | None = None
+    fixed: list[Finding] = []  # What the baseline had, and this run found to be gone.
+    fit_to_resume: list[Resumable] = []
+    expired_waivers: list[str] = []  # A sentence about each.
+    history: History | None = None
+
+
+class _Version(Struct):
+    format: int
+
+
+class _File(Struct):
+    hpcvitals: msgspec.Raw = msgspec.Raw()
+
+
+def read_results(path: Path) -> Results:
+    try:
+        ours = msgspec.json.decode(as_utf8(read_file(path)), type=_File).hpcvitals
+        if not ours:
+            raise InputError(f"{path} has no key hpcvitals: it is not from `hpcvitals run` or `pytest checks`")
+        if (found := msgspec.json.decode(ours, type=_Version).format) != FORMAT:
+            raise InputError(f"{path} has format {found}, and this hpcvitals reads format {FORMAT}: upgrade it")
+        return msgspec.json.decode(ours, type=Results)
+    except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+        raise InputError(f"{path} is not a whole results file: {error}") from error

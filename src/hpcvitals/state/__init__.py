@@ -1,0 +1,1 @@
+"""What scheduled runs remember."""
