@@ -8,19 +8,23 @@
 # Inside the cluster DIR appears as /srv and this script is on PATH as "lab":
 #   lab as USER CMD...        run CMD as an ordinary user, from that user's home
 #   lab on NODE CMD...        run CMD as root under that node's host name
-#   lab stop|start NAME       NAME is slurmctld, slurmdbd, sshd or a node
+#   lab in HOST CMD...        run CMD as root among the mounts that a login to that host sees
+#   lab stop|start NAME       NAME is slurmctld, slurmdbd, sshd (the head's), a node, or sshd-HOST
 #
+# Every node has an sshd, with its own host name and mounts: "ssh n1" works for any user.
 # The cluster has its own network (loopback only), host names, users, mounts,
 # process table and, where the machine has cgroup v1, cgroup subtree. Settings read by "up":
 : "${LAB_CLUSTER:=lab}" "${LAB_HEAD:=head}" "${LAB_TZ:=UTC}"
 : "${LAB_NODES:=n[1-4]}"     # nodes with two real cores; partition "batch"
 : "${LAB_GPU_NODES:=gpu1}"   # nodes claiming 32 CPUs and 2 GPUs; partition "gpu"
+: "${LAB_HOSTS:=}"           # up to 250 hosts with an sshd and no slurmd, such as login1,gw[1-2]
 : "${LAB_USERS:=alice:physics bob:physics carol:biology dave:biology}" # user:account
 : "${LAB_EXTRA_CONF:=}"      # further lines for slurm.conf
 set -euo pipefail
 
 SELF=$(realpath "$0")
 LAB_PATH=/srv/bin:/usr/sbin:/usr/bin:/sbin:/bin
+SSHD=(/usr/sbin/sshd -D -e -f /srv/etc/ssh/sshd_config)
 CONTROLLERS=(cpuset freezer memory)
 # Without cgroup v1 the cluster runs unconfined, and no job can run out of memory.
 [[ ${LAB_CGROUPS:=$([[ -d /sys/fs/cgroup/cpuset ]] && echo yes || echo no)} == yes ]] || CONTROLLERS=()
@@ -111,6 +115,12 @@ END
             mkdir "spool/$node"
         done
     done
+    cp etc/nodes etc/ssh_hosts
+    n=0
+    for node in ${LAB_HOSTS:+$(SLURM_CONF=etc/slurm/slurm.conf scontrol show hostnames "$LAB_HOSTS")}; do
+        echo "127.0.3.$((++n)) $node" >>etc/hosts
+        echo "$node" >>etc/ssh_hosts
+    done
     cat >>etc/slurm/slurm.conf <<END
 PartitionName=batch Nodes=$LAB_NODES Default=YES DefaultTime=60 MaxTime=2-0
 PartitionName=gpu Nodes=$LAB_GPU_NODES DefaultTime=60 MaxTime=UNLIMITED
@@ -124,15 +134,24 @@ END
     fi
 }
 
-# The head's sshd takes one key, for any user. Its banner is there to get in the way.
+# Each sshd takes one key, for any user. The banner is there to get in the way.
 write_ssh_config() {
     mkdir etc/ssh
     ssh-keygen -q -t ed25519 -N '' -C lab -f etc/ssh/host_key
     ssh-keygen -q -t ed25519 -N '' -C lab -f etc/ssh/client_key
     echo "[$LAB_HEAD]:2222 $(<etc/ssh/host_key.pub)" >etc/ssh/known_hosts
     echo 'Authorised users only. NodeName=banner State=DOWN' >etc/ssh/banner
+    echo "* $(<etc/ssh/host_key.pub)" >>etc/ssh/known_hosts
+    install -m 644 etc/ssh/client_key etc/ssh/users_key # ssh minds loose permissions only on a user's own key
+    cat >etc/ssh/ssh_config <<END
+GlobalKnownHostsFile /srv/etc/ssh/known_hosts
+UserKnownHostsFile /dev/null
+Match localuser root
+    IdentityFile /srv/etc/ssh/client_key
+Match !localuser root
+    IdentityFile /srv/etc/ssh/users_key
+END
     cat >etc/ssh/sshd_config <<END
-ListenAddress 127.0.1.1:2222
 HostKey /srv/etc/ssh/host_key
 AuthorizedKeysFile /srv/etc/ssh/client_key.pub
 Banner /srv/etc/ssh/banner
@@ -148,6 +167,7 @@ be_init() {
     ((BASHPID == 1)) || die "_init is for internal use"
     mount --bind . /srv
     for name in passwd group hosts slurm; do mount --bind "/srv/etc/$name" "/etc/$name"; done
+    mount --bind /srv/etc/ssh/ssh_config /etc/ssh/ssh_config
     mount -t tmpfs -o mode=755 run /run
     mount -t tmpfs -o mode=755 cgroup /sys/fs/cgroup
     for name in "${CONTROLLERS[@]}"; do
@@ -165,6 +185,7 @@ be_init() {
     while :; do sleep infinity & wait; done
 }
 
+listening() { : <>"/dev/tcp/$1/22"; }
 start() {
     local cmd
     [[ -e /proc/$(cat "/run/lab-$1.pid" 2>/dev/null || echo none) ]] && return
@@ -175,12 +196,15 @@ start() {
         --character-set-server=utf8mb4 --innodb-lock-wait-timeout=900
         --socket=/run/mysqld/mysqld.sock --innodb-flush-log-at-trx-commit=0) ;;
     slurmdbd | slurmctld) cmd=("$1" -D) ;;
-    sshd) cmd=(/usr/sbin/sshd -D -e -f /srv/etc/ssh/sshd_config) ;;
+    sshd) cmd=("${SSHD[@]}" -o ListenAddress=127.0.1.1:2222) ;;
+    sshd-*) grep -qxF "${1#sshd-}" /srv/etc/ssh_hosts || die "no such host: ${1#sshd-}"
+        cmd=(unshare --mount lab on "${1#sshd-}" "${SSHD[@]}" -o "ListenAddress=${1#sshd-}:22") ;;
     *) grep -qxF "$1" /srv/etc/nodes || die "no such daemon or node: $1"
         cmd=(lab on "$1" slurmd -D -N "$1") ;;
     esac
     (env -i -C /srv PATH=$LAB_PATH TZ="$TZ" setsid "${cmd[@]}" </dev/null >>"/srv/log/$1.log" 2>&1 &
         echo $! >"/run/lab-$1.pid")
+    [[ $1 != sshd-* ]] || await listening "${1#sshd-}"
 }
 stop() {
     local pid
@@ -209,6 +233,7 @@ boot() {
     start slurmctld
     await scontrol show partition
     while read -r node; do start "$node"; done </srv/etc/nodes
+    xargs -P 32 -I{} lab start sshd-{} </srv/etc/ssh_hosts
     await all_idle
 }
 
@@ -272,13 +297,14 @@ case ${1:-}:$# in
 up:2 | down:2) DIR=$(realpath -m "$2"); "$1" ;;
 run:[12]) die "usage: run DIR CMD..." ;;
 run:*) DIR=$(realpath -m "$2"); run "${@:3}" ;;
-start:2 | stop:2 | as:* | on:* | _boot:3)
+start:2 | stop:2 | as:* | on:* | in:* | _boot:3)
     [[ $SELF == /srv/bin/lab ]] || die "use this inside the cluster: run DIR lab $*" ;;&
 start:2 | stop:2) "$@" ;;
 as:*) exec env -i -C "/srv/home/$2" HOME="/srv/home/$2" USER="$2" PATH=$LAB_PATH TZ="$TZ" LANG=C.UTF-8 \
     setpriv --reuid "$2" --regid "$2" --init-groups "${@:3}" ;;
 on:*) exec unshare --uts sh -c "hostname \"\$0\" && exec \"\$@\"" "${@:2}" ;;
+in:*) exec nsenter -t "$(<"/run/lab-sshd-$2.pid")" --mount --uts "${@:3}" ;;
 _init:2) be_init "$2" ;;
 _boot:3) boot "$2" "$3" ;;
-*) sed -n '2,11s/^# \?//p' "$SELF" >&2; exit 2 ;;
+*) sed -n '2,12s/^# \?//p' "$SELF" >&2; exit 2 ;;
 esac
