@@ -8,7 +8,7 @@ from hpcvitals.schedulers.interface import Draft
 from hpcvitals.schedulers.pbs import placement
 from hpcvitals.schedulers.pbs.failures import REFUSED
 from hpcvitals.schedulers.pbs.reading import SERVER, PbsReading
-from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family import history, values
 
 _CORE = ("services", "nodes", "jobs", "queues")
 _LIMITED = "query_other_jobs is off, so only a manager or operator sees others' jobs"
@@ -86,10 +86,13 @@ def _time_stranded_jobs(draft: Draft) -> None:
 def complete(draft: Draft, recording: Recording) -> None:
     draft.name = draft.facts.get("pbs_server", "").partition(".")[0] or None
     draft.version = draft.facts.get("pbs_version")
+    history.take_last_attempts(draft)
+    history.mark_default_limits(draft)
     _prefer_vnodes(draft)
     placement.fill_queues(draft)
     placement.mark_maintenance(draft)
     placement.fill_jobs_on_nodes(draft)
+    placement.mark_whole_nodes(draft)
     placement.spread_over_vnodes(draft)
     _time_stranded_jobs(draft)
     _judge_job_list(draft, recording)

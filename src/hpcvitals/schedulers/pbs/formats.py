@@ -1,6 +1,7 @@
 """Which of PBS's outputs this is, by its content, and the parser for it."""
 
 import re
+from collections.abc import Sequence
 
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
@@ -95,7 +96,7 @@ def _read_json(text: str, output: Output, clock: Clock) -> list[PbsReading]:
     return readings
 
 
-def _read(form: str, text: str, output: Output, clock: Clock) -> list[PbsReading]:
+def _read(form: str, text: str, output: Output, clock: Clock) -> Sequence[Reading]:
     if form == "json":
         return _read_json(text, output, clock)
     if form == "table":
@@ -103,10 +104,7 @@ def _read(form: str, text: str, output: Output, clock: Clock) -> list[PbsReading
     if form == "fairshare":
         return [server.read_shares(text)]
     if form == "accounting":
-        reading = PbsReading("accounting")
-        log = accounting_log.events(text, reading.unreadable)
-        reading.jobs = accounting_log.ended_jobs(log, clock, EXIT_CODES, reading.unreadable)
-        return [reading]
+        return [accounting_log.read_log(text, clock, EXIT_CODES)]
     records = node_records(text, form) if form == "nodes" else qstat_records(text, _HEADINGS[form], form)
     return _from_records(form, records, clock, False)
 

@@ -12,7 +12,7 @@ from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.pbs import job_states
 from hpcvitals.schedulers.pbs.reading import PbsReading
 from hpcvitals.schedulers.pbs.request import request
-from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family import usage, values
 from hpcvitals.schedulers.pbs_family.records import Record, each
 
 _DELETED = "91"
@@ -73,13 +73,11 @@ def _begun(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
         "node_count": len(hosts or vnodes) or None,
         "started": started,
         "elapsed": elapsed,
-        "cpu_time": values.duration(said.get("resources_used.cput")),
-        "memory_used": values.size(said.get("resources_used.mem")),
-        "virtual_memory_used": values.size(said.get("resources_used.vmem")),
     }
-    for field in values.Held._fields:
-        if total := sum(getattr(held, field) for held in vnodes.values()):
-            fields[field] = total
+    if vnodes:
+        totals = map(sum, zip(*vnodes.values(), strict=True))
+        fields |= {field: total for field, total in zip(values.Held._fields, totals, strict=True) if total}
+    fields |= usage.used(said, elapsed, fields.get("cpus"), hosts)
     if letter in "RSU":
         # The used walltime stands still in suspension, and mtime is when it was last brought up to date.
         lost = changed - started - elapsed if changed and started and elapsed is not None else timedelta()
@@ -96,7 +94,7 @@ def _begun(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
         deleted=said.get("substate") == _DELETED or (name.endswith("[]") and status == 2),
         overran=bool(limit and elapsed and elapsed >= limit),
     )
-    return fields | ending._asdict()
+    return fields | ending._asdict() | {"lost_on": values.lost_on(ending, fields["nodes"])}
 
 
 def _job(record: Record, clock: Clock) -> Job:
@@ -116,10 +114,15 @@ def _job(record: Record, clock: Clock) -> Job:
         "queues": (said["queue"],) if said.get("queue") else (),
         "array_id": values.array_id(name),
         "flags": (letter,),
+        "holds": values.holds(said.get("Hold_Types")),
+        "interactive": usage.interactive(said),
+        "preemptible": usage.preemptible(said),
+        "whole_nodes": usage.whole_nodes(said),
         "cpus": values.number(said.get("Resource_List.ncpus")),
         "memory": values.size(said.get("Resource_List.mem")),
         "gpus": values.number(said.get("Resource_List.ngpus")),
         "submitted": values.past(said.get("ctime") or said.get("qtime"), clock),
+        "queued": values.time(said.get("qtime"), clock),
         "eligible": values.past(said.get("etime"), clock),
         "time_limit": values.duration(said.get("Resource_List.walltime")),
         "restarts": None if runs is None else max(runs - 1, 0),

@@ -104,6 +104,16 @@ def fill_jobs_on_nodes(draft: Draft) -> None:
     draft.nodes = list(map(filled, draft.nodes))
 
 
+def mark_whole_nodes(draft: Draft) -> None:
+    """A vnode can give itself wholly to each job, whatever the job asked for."""
+    said = _attributes(draft, "nodes")
+    if exclusive := {name for name in said if said[name].get("sharing", "").startswith(("force_excl", "default_excl"))}:
+        draft.jobs = [
+            replace(job, whole_nodes=True) if job.nodes and exclusive.issuperset(job.nodes) else job
+            for job in draft.jobs
+        ]
+
+
 def spread_over_vnodes(draft: Draft) -> None:
     """A chunk may span the vnodes of one host, so one that fits no vnode can still run."""
     hosts: dict[str, list[Node]] = defaultdict(list)

@@ -8,6 +8,7 @@ from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.pbs.job_states import RESERVATION_QUEUE
 from hpcvitals.schedulers.pbs.reading import SERVER, PbsReading
 from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family.history import limit_facts
 from hpcvitals.schedulers.pbs_family.records import Record, each
 
 _SHARE = re.compile(
@@ -29,7 +30,7 @@ def read_server(records: list[Record]) -> list[PbsReading]:
         paused_because="the server's attribute scheduling is False" if scheduling is False else None,
     )
     facts = {"pbs_server": name, "query_other_jobs": "False"}  # It is off once it is unset.
-    facts |= {key: said[key] for key in ("pbs_version", "query_other_jobs") if key in said}
+    facts |= {key: said[key] for key in ("pbs_version", "query_other_jobs") if key in said} | limit_facts(None, said)
     return [PbsReading("services", services=[service], facts=facts), PbsReading("config")]
 
 
@@ -53,6 +54,8 @@ def _queue(record: Record) -> Queue:
 def read_queues(records: list[Record]) -> PbsReading:
     reading = PbsReading("queues", attributes={record.name: record.attributes for record in records})
     reading.queues = each(records, _queue, reading.unreadable)
+    for name, said, _ in records:
+        reading.facts |= limit_facts(name, said)
     return reading
 
 

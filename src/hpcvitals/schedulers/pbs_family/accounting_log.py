@@ -2,14 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hpcvitals.model import Job, Outcome
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.interface import Reading
+from hpcvitals.schedulers.pbs_family import usage, values
+from hpcvitals.schedulers.pbs_family.node_request import request_of
 
 _LINE = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d+)?;([A-Za-z]);([^;]*);(.*)")
 # Quotes inside a quoted value are not escaped, so only the next pair shows where it ends.
@@ -28,7 +31,16 @@ class Event(NamedTuple):
 
     @property
     def attributes(self) -> dict[str, str]:
+        if '"' not in self.message and "'" not in self.message:
+            return {key: value for key, _, value in [pair.partition("=") for pair in self.message.split()]}
         return {key: quoted or bare for key, _, quoted, bare in _PAIR.findall(self.message)}
+
+
+@dataclass(kw_only=True)
+class LogReading(Reading):
+    clock: Clock
+    table: Mapping[int, Outcome]
+    loose: dict[str, list[Event]] = field(default_factory=dict)  # Of jobs that begin or end in another file.
 
 
 def is_log(data: bytes) -> bool:
@@ -51,14 +63,36 @@ def events(text: str, unreadable: list[str]) -> list[Event]:
     return found
 
 
-def ended_jobs(log: list[Event], clock: Clock, table: Mapping[int, Outcome], unreadable: list[str]) -> list[Job]:
-    """The final attempt of each job that has ended. `table` has the scheduler's negative exit codes."""
+def _by_job(log: Iterable[Event]) -> dict[str, list[Event]]:
     by_job: dict[str, list[Event]] = {}
     for event in log:
         if event.type in "QSEDAR":
             by_job.setdefault(event.id, []).append(event)
+    return by_job
+
+
+def read_log(text: str, clock: Clock, table: Mapping[int, Outcome]) -> LogReading:
+    reading = LogReading("accounting", trust=2, clock=clock, table=table)  # It alone tells which jobs were deleted.
+    log = events(text, reading.unreadable)
+    reading.jobs = ended_jobs(log, clock, table, reading.unreadable)
+    whole = {event.id for event in log if event.type == "Q"} & {event.id for event in log if event.type == "E"}
+    reading.loose = _by_job(event for event in log if event.id not in whole)
+    return reading
+
+
+def across_files(readings: list[Reading]) -> list[Job]:
+    """The jobs whose records lie in several days' files, each from all its records."""
+    logs = [reading for reading in readings if isinstance(reading, LogReading)]
+    files = Counter(name for log in logs for name in log.loose)
+    spread = (event for log in logs for name, own in log.loose.items() if files[name] > 1 for event in own)
+    once = {event[1:]: event for event in spread}.values()
+    return ended_jobs(sorted(once, key=lambda event: event.time), logs[0].clock, logs[0].table, []) if once else []
+
+
+def ended_jobs(log: list[Event], clock: Clock, table: Mapping[int, Outcome], unreadable: list[str]) -> list[Job]:
+    """The final attempt of each job that has ended. `table` has the scheduler's negative exit codes."""
     jobs = {}
-    for name, own in by_job.items():
+    for name, own in _by_job(log).items():
         try:
             if job := _final_attempt(own, clock, table):
                 jobs[name] = job
@@ -76,11 +110,30 @@ def _final_attempt(own: list[Event], clock: Clock, table: Mapping[int, Outcome])
     if end := last.get("E"):
         if "[]" in end.id and "D" not in last:  # An array's summary. Its subjobs have their own records.
             return None
-        return _job(end, end.attributes, clock, table, deleted="D" in last)
-    if not removal:
+        job = _job(end, end.attributes, clock, table, deleted="D" in last and last["D"].time <= end.time)
+    elif removal:
+        known = {key: value for event in own if event.type in "QS" for key, value in event.attributes.items()}
+        if "R" in last:  # It was waiting to run again.
+            known |= last["R"].attributes
+            known = {key: value for key, value in known.items() if key not in ("end", "Exit_status")}
+        job = _job(removal, known, clock, table, deleted=True)
+    else:
         return None
-    known = {key: value for event in own if event.type in "QS" for key, value in event.attributes.items()}
-    return _job(removal, known, clock, table, deleted=True)
+    return _with_earlier_attempts(job, own[: begun + 1], table)
+
+
+def _with_earlier_attempts(job: Job, earlier: list[Event], table: Mapping[int, Outcome]) -> Job:
+    starts = sum(event.type == "S" for event in earlier)
+    ends = [event.attributes for event in earlier if event.type in "RE"]
+    lost: list[str] = []
+    for said in ends:
+        nodes = values.exec_vnode(said.get("exec_vnode")) or values.exec_host(said.get("exec_host"))
+        lost += values.lost_on(values.ending(values.number(said.get("Exit_status")), table), tuple(nodes))
+    # Torque logs no run_count, and writes S for each attempt.
+    restarts = starts - 1 if job.restarts is None and starts else job.restarts
+    if not lost and restarts == job.restarts:
+        return job
+    return replace(job, restarts=restarts, lost_on=tuple(dict.fromkeys((*lost, *job.lost_on))))
 
 
 def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, Outcome], deleted: bool) -> Job:
@@ -102,9 +155,14 @@ def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, O
         overran=bool(limit and elapsed and elapsed >= limit),
     )
     cpus = sum(held.cpus for held in vnodes.values()) if vnodes else sum(hosts.values())
+    asked = None if vnodes or "Resource_List.select" in said else request_of(said)
+    # One deleted before it started, in another day's file, has no request at all.
+    if asked and any(f"Resource_List.{key}" in said for key in ("nodes", "procs")):
+        cpus = max(cpus or asked.cpus or 0, values.number(said.get("Resource_List.ncpus")) or 0)
     cpus = cpus or values.number(said.get("Resource_List.ncpus")) or 0
     per_process = values.size(said.get("Resource_List.pmem")) or 0
-    gpus = values.number(said.get("Resource_List.ngpus"))
+    gpus = sum(values.exec_host(said.get("exec_gpus")).values()) or sum(held.gpus for held in vnodes.values())
+    nodes = tuple(vnodes or hosts)
     project = said.get("project")
     name = values.job_id(event.id)
     return Job(
@@ -118,10 +176,14 @@ def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, O
         array_id=values.array_id(name),
         cpus=cpus or None,
         memory=values.size(said.get("Resource_List.mem")) or per_process * cpus or None,
-        gpus=sum(values.exec_host(said["exec_gpus"]).values()) if said.get("exec_gpus") else gpus,
+        gpus=gpus or (asked and asked.gpus) or values.number(said.get("Resource_List.ngpus")),
         node_count=len(hosts) or None,
-        nodes=tuple(vnodes or hosts),
+        nodes=nodes,
+        interactive=usage.interactive(said),
+        preemptible=usage.preemptible(said),
+        whole_nodes=usage.whole_nodes(said),
         submitted=values.past(said.get("ctime"), clock),
+        queued=values.time(said.get("qtime"), clock),
         eligible=values.time(said.get("etime"), clock),
         started=started,
         ended=ended,
@@ -131,7 +193,6 @@ def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, O
         outcome=ending.outcome,
         exit_code=ending.exit_code,
         signal=ending.signal,
-        cpu_time=values.duration(said.get("resources_used.cput")),
-        memory_used=values.size(said.get("resources_used.mem")),
-        virtual_memory_used=values.size(said.get("resources_used.vmem")),
+        lost_on=values.lost_on(ending, nodes),
+        **usage.used(said, elapsed, cpus, hosts),
     )

@@ -15,6 +15,7 @@ _CTIME = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d:\d\d:\d\d) (\d{4})")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _JOB_ID = re.compile(r"\d+(?:\[\d*\]|-\d+)?(?=[.@*]|$)")
 _WORD = 8
+_SISTER_FAILED = -14  # On PBS.
 
 
 def number(text: str | None) -> int | None:
@@ -157,3 +158,20 @@ def ending(
         return Ending("timeout", status, signal)
     # The scheduler's own SIGTERM comes from qdel, unless a limit was passed.
     return Ending("cancelled" if deleted or status in (271, 10015) else "failed", status, signal)
+
+
+def lost_on(ending: Ending, nodes: tuple[str, ...]) -> tuple[str, ...]:
+    """Each code for a failed node is about the job's first, but for the one that says only "another"."""
+    if ending.outcome != "node_failed":
+        return ()
+    if ending.exit_code == _SISTER_FAILED:
+        return nodes[1:] if len(nodes) == 2 else ()
+    return nodes[:1]
+
+
+def holds(text: str | None) -> str | None:
+    """`Hold_Types` as qstat prints it. Torque's job log has a bit mask."""
+    if text and text.isdecimal():
+        mask = number(text) or 0
+        return "".join(letter for bit, letter in enumerate("uosal") if mask >> bit & 1) or None
+    return None if text == "n" else text or None

@@ -1,37 +1,20 @@
 """What takes more than one of Torque's outputs to know."""
 
 from collections import defaultdict
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from hpcvitals.capture.recording import Recording
 from hpcvitals.model import Job, Node, Queue
 from hpcvitals.schedulers.interface import Draft
-from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family import history, usage, values
 from hpcvitals.schedulers.torque.maui import BLOCKED, EVERY_NODE, SPEED_OF
 from hpcvitals.schedulers.torque.server import HOSTS_OF, PROPERTIES_OF
 from hpcvitals.schedulers.torque.services import complete_services
 
-_LONG_AGO = datetime.fromtimestamp(0, UTC)
-
 
 def _short(host: str) -> str:
     return host.partition(".")[0]
-
-
-def _take_last_attempts(draft: Draft) -> None:
-    """A job's attempts can lie in several files, and qstat knows less of how it ended than the logs do."""
-    last: dict[str, Job] = {}
-    for reading in draft.readings:
-        for job in reading.jobs if reading.source == "accounting" else ():
-            best = last.setdefault(job.id, job)
-            if (job.started or _LONG_AGO) > (best.ended or _LONG_AGO) or (job.started and not best.started):
-                last[job.id] = job
-    for position, job in enumerate(draft.jobs):
-        logged = last.get(job.id) if job.state == "ended" else None
-        if logged and logged is not job and (logged.ended or _LONG_AGO) >= (job.started or _LONG_AGO):
-            draft.jobs[position] = replace(logged, still_listed=job.still_listed)
 
 
 def _as_blocked(job: Job, state: str) -> Job:
@@ -50,7 +33,11 @@ def _complete_jobs(draft: Draft) -> None:
         if job.wait == "turn" and (state := draft.facts.get(BLOCKED + job.id)):
             draft.jobs[position] = _as_blocked(job, state)
         elif job.state == "running" and not job.nodes and (own := held.get(job.id)):
-            draft.jobs[position] = replace(job, nodes=tuple(own), node_count=len(own), cpus=sum(own.values()))
+            cpus = sum(own.values())
+            partial = usage.counted_on_first_host(job.cpu_time, job.elapsed, cpus, own)
+            draft.jobs[position] = replace(
+                job, nodes=tuple(own), node_count=len(own), cpus=cpus, cpu_time_partial=partial
+            )
 
 
 def _drop_array_summaries(draft: Draft) -> None:
@@ -125,7 +112,8 @@ def _note_hidden_jobs(draft: Draft, user: str | None) -> None:
 
 def complete(draft: Draft, recording: Recording) -> None:
     draft.name, draft.version = _short(draft.facts.get("server", "")) or None, draft.facts.get("pbs_version")
-    _take_last_attempts(draft)
+    history.take_last_attempts(draft)
+    history.mark_default_limits(draft, tuple(q.name for q in draft.queues if PROPERTIES_OF + q.name not in draft.facts))
     _complete_jobs(draft)
     _drop_array_summaries(draft)
     if live := recording.taken_at is not None:

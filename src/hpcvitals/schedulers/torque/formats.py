@@ -56,10 +56,7 @@ def _text_jobs(data: bytes, clock: Clock) -> Reading:
 
 
 def _accounting(data: bytes, clock: Clock) -> Reading:
-    reading = Reading("accounting", trust=2)  # Unlike the job log, it tells which jobs were deleted.
-    events = accounting_log.events(_text(data), reading.unreadable)
-    reading.jobs = accounting_log.ended_jobs(events, clock, OUTCOMES, reading.unreadable)
-    return reading
+    return accounting_log.read_log(_text(data), clock, OUTCOMES)
 
 
 def _timeless(read_text: Callable[[str], Reading]) -> _Reader:

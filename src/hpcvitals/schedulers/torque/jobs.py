@@ -5,10 +5,10 @@ from typing import Literal
 
 from hpcvitals.model import Job, JobState, Wait
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family import usage, values
+from hpcvitals.schedulers.pbs_family.node_request import request_of
 from hpcvitals.schedulers.pbs_family.records import Record
 from hpcvitals.schedulers.torque.exit_codes import OUTCOMES
-from hpcvitals.schedulers.torque.requests import request_of
 
 _Holder = Literal["owner", "admin", "system"]
 
@@ -90,6 +90,10 @@ def job_of(record: Record, clock: Clock) -> Job:
         reason=" ".join(said.get("comment", "").split()) or None if waiting else None,
         wait=wait,
         held_by=held_by,
+        holds=values.holds(said.get("Hold_Types")),
+        interactive=usage.interactive(said),
+        preemptible=usage.preemptible(said),
+        whole_nodes=usage.whole_nodes(said),
         cpus=cpus,
         memory=memory or (per_process or 0) * (cpus or 0) or None,
         gpus=sum(values.exec_host(attempt.get("exec_gpus")).values()) or request.gpus,
@@ -102,6 +106,7 @@ def job_of(record: Record, clock: Clock) -> Job:
         other_needs=request.other_needs,
         reservation=said.get("Resource_List.advres"),
         submitted=values.past(said.get("ctime"), clock),
+        queued=values.time(said.get("qtime"), clock),
         eligible=values.time(said.get("etime"), clock),
         started=values.past(attempt.get("start_time"), clock, elapsed if state == "running" else None),
         ended=values.past(said.get("comp_time"), clock) or changed if state in ("exiting", "ended") else None,
@@ -112,7 +117,6 @@ def job_of(record: Record, clock: Clock) -> Job:
         outcome=ending.outcome if ending else None,
         exit_code=ending.exit_code if ending else None,
         signal=ending.signal if ending else None,
-        cpu_time=values.duration(attempt.get("resources_used.cput")),
-        memory_used=values.size(attempt.get("resources_used.mem")),
-        virtual_memory_used=values.size(attempt.get("resources_used.vmem")),
+        lost_on=values.lost_on(ending, tuple(hosts)) if ending else (),
+        **usage.used(attempt, elapsed, cpus, hosts),
     )

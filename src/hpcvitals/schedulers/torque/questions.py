@@ -1,5 +1,8 @@
 """What we ask a live Torque, its Maui or Moab, and the files on its head."""
 
+import math
+from datetime import timedelta
+
 from hpcvitals.capture.live import Questions
 from hpcvitals.capture.recording import Command
 from hpcvitals.inventory import Head
@@ -52,7 +55,8 @@ def _script(source: str, name: str | None, label: str, script: str, *arguments: 
 def questions(head: Head) -> Questions:
     options = head.options
     homes = (options["torque_home"],) if "torque_home" in options else _HOMES
-    days = str(options.get("torque_log_days", 2))
+    # The window begins part of the way through its first day.
+    days = str(options.get("torque_log_days", math.ceil(head.window / timedelta(days=1)) + 1))
 
     def folders(variable: str, usual: str) -> list[str]:
         return [options[variable]] if variable in options else [f"{home}/{usual}" for home in homes]

@@ -3,6 +3,7 @@
 from hpcvitals.model import Queue
 from hpcvitals.schedulers.interface import Reading
 from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family.history import limit_facts
 from hpcvitals.schedulers.pbs_family.records import Record, each, qstat_records
 
 # With a queue's name, the keys of facts about which nodes it uses.
@@ -14,7 +15,7 @@ def read_server(text: str) -> Reading:
     reading = Reading("config")
     for record in qstat_records(text, "Server", "config")[:1]:
         reading.facts = {key: record.attributes[key] for key in _KEPT if key in record.attributes}
-        reading.facts["server"] = record.name
+        reading.facts |= {"server": record.name} | limit_facts(None, record.attributes)
     return reading
 
 
@@ -27,6 +28,7 @@ def read_queues(text: str) -> Reading:
         shut = [
             word for key, word in (("enabled", "disabled"), ("started", "stopped")) if not values.flag(said.get(key))
         ]
+        reading.facts |= limit_facts(record.name, said)
         if said["queue_type"].lower().startswith("e"):
             reading.facts[PROPERTIES_OF + record.name] = said.get("resources_default.neednodes", "")
             # With the list not in force for submission, Maui and Moab take it for the queue's nodes.

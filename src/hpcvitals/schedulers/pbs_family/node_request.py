@@ -1,4 +1,4 @@
-"""What a job asks for, from its Resource_List."""
+"""What a job asks for with `nodes=` and `procs=`, as Torque's jobs do."""
 
 from functools import lru_cache
 from typing import NamedTuple
