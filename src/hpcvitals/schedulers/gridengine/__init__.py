@@ -9,12 +9,16 @@ GRIDENGINE = Scheduler(
     program="qhost",
     setup_variables=("SGE_ROOT",),
     setup_files=(f"{questions.DEFAULT_ROOT}/default/common/act_qmaster",),
-    questions=lambda head: questions.questions(),
+    questions=lambda head: questions.questions(head.window),
     recognises=formats.recognises,
     better_command=formats.better_command,
     scrub=scrub.scrub,
     read=formats.read,
     complete=complete.complete,
+    lacks=frozenset(
+        {"reservations", "exclusions", "statistics", "fairshare"}
+        | {"service.strain", "node.version", "node.booted", "node.transition", "share.target"}
+    ),
     separator=" ",
     remedies={
         "show_node": 'for host in {}; do qstat -f -explain aAcE -q "*@$host"; done',

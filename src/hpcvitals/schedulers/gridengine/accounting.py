@@ -3,15 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from operator import itemgetter
 
-from msgspec.structs import replace
-
-from hpcvitals.model import Job, Outcome
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.gridengine.records import Request, one_record
-from hpcvitals.schedulers.gridengine.requests import gpus_of, memory_of, time_limit_of
-from hpcvitals.schedulers.gridengine.values import duration, job_number, moment, size, whole, word
+from hpcvitals.schedulers.gridengine.ended import Ledger, Record
+from hpcvitals.schedulers.gridengine.records import Listing
 from hpcvitals.schedulers.interface import Damaged, Reading
 
 COLONS = re.compile(
@@ -21,114 +17,32 @@ JSON_LINES = re.compile(rb'^\{"job_number": ?\d+,.*"qname"', re.MULTILINE)
 QACCT = re.compile(rb"^={20,}\nqname +\S", re.MULTILINE)
 
 _Fields = dict[str, str]
-_FIRST = "qname hostname group owner jobname jobnumber account priority qsub_time start_time end_time failed"
-_COLUMNS = dict(enumerate(f"{_FIRST} exit_status ru_wallclock ru_utime ru_stime ru_maxrss".split()))
-_COLUMNS |= {31: "project", 34: "slots", 35: "taskid", 36: "cpu", 39: "category", 41: "pe_taskid", 42: "maxvmem"}
+# The columns of sge_accounting(5) that a Record has.
+_COLUMNS = itemgetter(0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15, 16, 31, 33, 34, 35, 36, 39, 41, 42)
+_MAXRSS = 47  # Univa's.
 _JSON_NAMES = {
     "job_number": "jobnumber",
     "task_number": "taskid",
     "job_name": "jobname",
     "submission_time": "qsub_time",
+    "pe_task_id": "pe_taskid",
 }
-# The codes of sge_status(5) that do not mean a failure to start.
-_LOST = (18, 19, 20, 21, 22)
-_AFTER_START = (12, 13, 14, 15, 16, 17, 24, 25, 30, 36, 37, 100)
-_LIMIT = 37
-_KILLED = 100
 
 
-def _outcome(job: Job, failed: int, status: int) -> Outcome:
-    if failed in _LOST and job.started:
-        return "node_failed"
-    if failed and (failed not in _AFTER_START or not job.started):
-        return "start_failed"
-    late = job.time_limit and job.elapsed is not None and job.elapsed >= job.time_limit
-    if failed == _LIMIT or (failed == _KILLED and status == 137):
-        if late:
-            return "timeout"
-        if job.memory and (job.virtual_memory_used or 0) >= job.memory:
-            return "out_of_memory"
-        return "timeout" if failed == _LIMIT else "cancelled"
-    if failed in (24, 25):  # Migrated or rescheduled, and not seen again.
-        return "unknown"
-    return "failed" if status or failed else "completed"
-
-
-def _time(text: str | None) -> str | int | None:
-    if not text or text.startswith("-") or text.endswith(" 1970"):
-        return None
-    if text[0].isalpha():
-        return datetime.strptime(text, "%a %b %d %H:%M:%S %Y").isoformat()  # noqa: DTZ007 (the clock adds the zone)
-    if match := re.match(r"(\d\d)/(\d\d)/(\d{4}) (\S+)", text):
-        return None if match[3] < "1971" else f"{match[3]}-{match[1]}-{match[2]}T{match[4]}"
-    return moment(text)
-
-
-def _code(text: str | None) -> int:
-    """qacct adds words: 137 (Killed)."""
-    if (code := whole((text or "").partition(" ")[0])) is None:
-        raise ValueError("it has no exit status")
-    return code
-
-
-def _job(fields: _Fields, clock: Clock) -> Job:
-    number, task = job_number(fields.get("jobnumber")), whole(fields.get("taskid"))
-    failed, status, slots = _code(fields.get("failed")), _code(fields.get("exit_status")), whole(fields.get("slots"))
-    asked = fields.get("category", "").partition("-l ")[2].partition(" ")[0]
-    request = Request(dict(pair.partition("=")[::2] for pair in asked.split(",") if pair))
-    started = clock.past(_time(fields.get("start_time")))
-    # In KiB. Son of Grid Engine's qacct scales that figure as if it were bytes.
-    peak = size(fields.get("ru_maxrss"))
-    host, queue = word(fields.get("hostname")), word(fields.get("qname"))
-    job = Job(
-        id=f"{number}.{task}" if task else number,
-        array_id=number if task else None,
-        state="ended",
-        name=fields.get("jobname"),
-        user=word(fields.get("owner")),
-        group=word(fields.get("group")),
-        account=word(fields.get("project")),
-        queues=(queue,) if queue else (),
-        nodes=(host,) if host else (),
-        flags=(f"failed={failed}",) if failed else (),
-        cpus=slots or None,
-        memory=memory_of(request, slots, {}),
-        gpus=gpus_of(request, slots, {}),
-        time_limit=time_limit_of(request),
-        submitted=clock.past(_time(fields.get("qsub_time"))),
-        started=started,
-        ended=clock.past(_time(fields.get("end_time"))),
-        elapsed=duration(fields.get("ru_wallclock")) if started else None,
-        cpu_time=duration(fields.get("cpu")) if started else None,
-        memory_used=peak * 1024 if peak else None,
-        virtual_memory_used=size(fields.get("maxvmem")) or None,
-        exit_code=status if started else None,
-        signal=status - 128 if failed and 128 < status < 193 else None,
-        restarts=0,
-    )
-    return replace(job, outcome=_outcome(job, failed, status))
+def _named(fields: _Fields) -> Record:
+    return Record._make([fields.get(name, "") for name in Record._fields])
 
 
 def _read(
-    records: Iterable[tuple[int, str]], split: Callable[[str], _Fields], clock: Clock, trust: int
+    records: Iterable[tuple[int, str]], split: Callable[[str], Record], clock: Clock, trust: int
 ) -> list[Reading]:
-    reading = Reading("accounting", trust=trust)
-    jobs: dict[str, Job] = {}
-    parts: dict[str, timedelta] = {}  # The CPU time of a parallel job's tasks, which end before it does.
+    reading, ledger, line = Listing("accounting", trust=trust), Ledger(clock), 0
     for line, text in records:
-        reading.facts["accounting_lines"] = str(line)
-        with one_record(reading, line):
-            job = _job(fields := split(text), clock)
-            if word(fields.get("pe_taskid")):
-                parts[job.id] = parts.get(job.id, timedelta()) + (job.cpu_time or timedelta())
-                continue
-            if job.id in parts:
-                job = replace(job, cpu_time=parts.pop(job.id) + (job.cpu_time or timedelta()))
-            earlier = jobs.get(job.id)
-            if earlier and earlier.submitted in (job.submitted, None) and earlier.started != job.started:
-                job = replace(job, restarts=(earlier.restarts or 0) + 1)
-            jobs[job.id] = job
-    reading.jobs = list(jobs.values())
+        try:
+            ledger.add(split(text))
+        except ValueError as error:
+            reading.unreadable.append(f"line {line}: {error}")
+    reading.jobs, reading.requests, reading.facts["accounting_lines"] = ledger.jobs(), ledger.requests, str(line)
     return [reading]
 
 
@@ -137,14 +51,14 @@ def _lines(data: bytes) -> Iterable[tuple[int, str]]:
     return ((position, line) for position, line in lines if len(line.strip()) > 1 and not line.startswith("#"))
 
 
-def _colon_fields(line: str) -> _Fields:
+def _colon_fields(line: str) -> Record:
     cells = line.split(":")
     if len(cells) < 43:
         raise ValueError(f"it has {len(cells)} fields, not 43 or more" if line else "the record is cut off")
     # The category can hold colons, as in h_rt=1:00:00. The next field is a number with a point.
     while len(cells) > 45 and cells[39].startswith("-") and not re.fullmatch(r"\d+\.\d+|0", cells[40]):
         cells[39:41] = [f"{cells[39]}:{cells[40]}"]
-    return {name: cells[column] for column, name in _COLUMNS.items()}
+    return Record._make((*_COLUMNS(cells), cells[_MAXRSS] if len(cells) > _MAXRSS else ""))
 
 
 def _flatten(record: object) -> _Fields:
@@ -156,11 +70,11 @@ def _flatten(record: object) -> _Fields:
     return fields
 
 
-def _qacct_fields(text: str) -> _Fields:
+def _qacct_fields(text: str) -> Record:
     fields = {name: value.strip() for name, _, value in (line.partition(" ") for line in text.split("\n"))}
     if "maxvmem" not in fields:
         raise ValueError("the record is cut off")
-    return fields
+    return _named(fields)
 
 
 def read_colons(data: bytes, clock: Clock) -> list[Reading]:
@@ -175,7 +89,7 @@ def read_colons(data: bytes, clock: Clock) -> list[Reading]:
 
 
 def read_json_lines(data: bytes, clock: Clock) -> list[Reading]:
-    return _read(_lines(data), lambda line: _flatten(json.loads(line)), clock, trust=2)
+    return _read(_lines(data), lambda line: _named(_flatten(json.loads(line))), clock, trust=2)
 
 
 def _ends_early(texts: list[str]) -> bool:

@@ -1,20 +1,20 @@
 """From all of a cell's listings to the model."""
 
-from datetime import timedelta
-
 from msgspec.structs import replace
 
 from hpcvitals.capture.recording import Recording
-from hpcvitals.model import Job, Service, Source
+from hpcvitals.model import Job, Queue, Service, Source
 from hpcvitals.schedulers.gridengine.formats import QMASTER
 from hpcvitals.schedulers.gridengine.jobs import Holder, build_job, rows_from
 from hpcvitals.schedulers.gridengine.merge import full_names, merge_hosts, merge_rows
 from hpcvitals.schedulers.gridengine.nodes import build_nodes, build_queues
 from hpcvitals.schedulers.gridengine.qhost import ONLY_STARTED
-from hpcvitals.schedulers.gridengine.questions import ACCOUNTING_LINES, HOLDS
-from hpcvitals.schedulers.gridengine.records import Listing
+from hpcvitals.schedulers.gridengine.questions import HOLDS, accounting_lines, window_of
+from hpcvitals.schedulers.gridengine.records import Details, Listing
+from hpcvitals.schedulers.gridengine.requests import amounts
 from hpcvitals.schedulers.gridengine.waits import Waits
 from hpcvitals.schedulers.interface import Draft
+from hpcvitals.text import duration
 
 _ONLY_DETAILS = "qstat -j leaves out an array's waiting tasks, and without schedd_job_info, holds and error states"
 
@@ -40,20 +40,37 @@ def _complete_services(draft: Draft, live: bool) -> None:
     draft.sources.setdefault("services", Source(name="services"))
 
 
-def _history(draft: Draft, full: dict[str, str], live: bool) -> list[Job]:
-    jobs = [replace(job, nodes=tuple(full.get(name, name) for name in job.nodes)) for job in draft.jobs]
-    if not live:
-        return jobs
-    since, recent, latest = draft.now - timedelta(days=1), [], None
-    for job in jobs:
-        # A failed start has no end. The file is in order of time, so its neighbours date it.
-        latest = job.ended or max(filter(None, (latest, job.submitted)), default=None)
-        if latest is None or latest >= since:
-            recent.append(job)
-    if int(draft.facts.get("accounting_lines", 0)) >= ACCOUNTING_LINES and len(recent) == len(jobs):
-        detail = f"the last {ACCOUNTING_LINES:,} records cover less than a day"
+def _recent(draft: Draft, recording: Recording) -> list[Job]:
+    window = window_of(recording)
+    since, lines = draft.now - window, accounting_lines(window)
+    recent = [job for job in draft.jobs if job.ended is None or job.ended >= since]
+    if int(draft.facts.get("accounting_lines", 0)) >= lines and len(recent) == len(draft.jobs):
+        detail = f"the last {lines:,} records cover less than {duration(window)}"
         draft.sources["accounting"] = replace(draft.sources["accounting"], detail=detail)
     return recent
+
+
+def _in_this_cell(
+    jobs: list[Job], listings: list[Listing], details: dict[str, Details], full: dict[str, str], queues: list[Queue]
+) -> dict[str, Job]:
+    """Ended jobs by id, with what only the other outputs tell: full host names, queues' limits, how resources count."""
+    counting = tuple(
+        dict(pair for request in {job.request for job in details.values()} for pair in request.counting).items()
+    )
+    requests = {key: request for listing in listings for key, request in listing.requests.items()}
+    limits = {(queue.name,): queue.max_time for queue in queues}
+    history = {}
+    for job in jobs:
+        if not full.keys().isdisjoint(job.nodes):
+            nodes, lost_on = (tuple(full.get(name, name) for name in names) for names in (job.nodes, job.lost_on))
+            job = replace(job, nodes=nodes, lost_on=lost_on)
+        if counting and (job.cpus or 1) > 1:
+            asked = amounts(requests[job.id]._replace(counting=counting), job.cpus)
+            job = replace(job, memory=asked.memory, gpus=asked.gpus)
+        if (limit := limits.get(job.queues)) and job.time_limit in (None, limit):
+            job = replace(job, time_limit=limit, default_limit=True)
+        history[job.id] = job
+    return history
 
 
 def _holders(listings: list[Listing]) -> tuple[dict[str, Holder], Holder | None]:
@@ -83,18 +100,20 @@ def complete(draft: Draft, recording: Recording) -> None:
     draft.nodes = build_nodes(hosts, rows, queues)
     draft.queues = queues if draft.has("queues") else []
 
-    history = {job.id: job for job in _history(draft, full, live)}
+    history = _in_this_cell(_recent(draft, recording) if live else draft.jobs, listings, details, full, queues)
     holders, others = _holders(listings)
     waits = Waits(hosts, queues, rows, draft.now)
-    draft.jobs = []
+    draft.jobs, accounted = [], draft.has("accounting")
     for row in rows:
         # A job that failed to start, or was rescheduled, has a record and has not ended.
         earlier, own = history.pop(row.id, None), details.get(row.number)
-        restarts = (earlier.restarts or 0) + 1 if earlier else 0 if draft.has("accounting") else None
+        restarts = 0 if accounted else None
+        if earlier and earlier.outcome != "completed":  # One that completed has just ended, or had the same number.
+            restarts = (earlier.restarts or 0) + 1
         job = build_job(row, own, holders.get(row.number, others), hosts, restarts, draft.now)
         if job.cpus_per_node and (request := own.request if own else row.request):
             job = waits.explain(job, row, own, request)
-        draft.jobs.append(job)
+        draft.jobs.append(replace(job, lost_on=earlier.lost_on) if earlier and earlier.lost_on else job)
     waiting = {job.array_id for job in draft.jobs if job.array_id and not job.nodes}
     draft.jobs += [job for job in history.values() if job.outcome != "start_failed" or job.array_id not in waiting]
     _complete_services(draft, live)

@@ -5,95 +5,128 @@ list differently, while the leaves keep their names. A scan also expands no enti
 """
 
 import re
-from html import unescape
+from functools import lru_cache
 
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.gridengine.records import Details, Listing, Task, one_record
-from hpcvitals.schedulers.gridengine.values import free_text, job_number, moment, number, whole
+from hpcvitals.schedulers.gridengine.markup import Lines, pieces, text_of
+from hpcvitals.schedulers.gridengine.records import Details, Listing, Request, Task
+from hpcvitals.schedulers.gridengine.values import job_number, moment, number, whole
 from hpcvitals.schedulers.interface import Damaged, Reading
 
-_LEAVES = (
-    "JB_(?:owner|group|project|job_name|submission_time|execution_time|pe|ar|ja_task_concurrency)|"
-    "CE_(?:name|stringval|consumable)|QR_name|JRE_job_number|RN_m(?:in|ax)|"
-    "JAT_(?:status|task_number|start_time)|UA_(?:name|value)|QIM_message"
+# The lists among these give no text, and only show that they are there.
+_FIELD = re.compile(
+    r"<JB_(job_number|owner|group|project|job_name|submission_time|execution_time|pe|ar|ja_task_concurrency|type|"
+    r"hard_queue_list|jid_predecessor_list|ja_ad_predecessor_list|request_set_list)>([^<]*)"
 )
-_LISTS = (
-    "J(?:B|RS)_hard_(?:resource|queue)_list|JB_(?:jid_predecessor_list|ja_ad_predecessor_list|pe_range|ja_structure)|"
-    "JAT_scaled_usage_list|PET_scaled_usage"
+_ENTRY = re.compile(r"<CE_(name|stringval|consumable)>([^<]*)")
+_TASK_TOKEN = re.compile(
+    r"<(JAT_(?:status|task_number|start_time)|QIM_message)>([^<]*)|<(JAT_scaled_usage_list|PET_scaled_usage)>"
 )
-_TOKEN = re.compile(rf"<(?:({_LEAVES})>([^<]*)|(/?(?:{_LISTS}))>)")
-_MESSAGE = re.compile(r"<(ULNG_value|ULNG|MES_message)>([^<]*)")
+_USAGE = re.compile(r"<UA_name>(cpu|maxvmem|maxrss)</UA_name>\s*<UA_value>([^<]*)")
+_MESSAGE = re.compile(rb"<(ULNG_value|ULNG|MES_message)>([^<]*)")
+_COUNTING = {"false": "0", "true": "1"}
 _MOST_MESSAGES = 20  # A job can have one for each host.
+_INTERACTIVE = 2 | 4 | 8 | 16  # JB_type: qsh, qlogin, and qrsh with or without a command.
 
 
-def _text(raw: str) -> str:
-    return free_text(unescape(raw)) or ""
+def _inside(text: str, tag: str) -> str:
+    start = text.find(f"<{tag}>")
+    return "" if start < 0 else text[start : text.find(f"</{tag}>", start)]
 
 
-def _job(text: str, clock: Clock) -> Details:
-    job, task = Details(), Task()
-    inside = name = ""
-    for tag, value, bracket in _TOKEN.findall(text):
-        if bracket:
-            inside = "" if bracket[0] == "/" else bracket
-        elif tag.startswith("JB_"):
-            job.fields[tag] = _text(value)
-        elif tag in ("CE_name", "UA_name"):
+@lru_cache(maxsize=4096)
+def _leaves(text: str, tag: str) -> tuple[str, ...]:
+    return tuple(map(text_of, re.findall(f"<{tag}>([^<]*)", text)))
+
+
+@lru_cache(maxsize=4096)
+def _request(resources: str, queues: str, parallel: str | None, predecessors: str) -> Request:
+    asked, counting, name = {}, {}, ""
+    for tag, value in _ENTRY.findall(resources):
+        if tag == "name":
             name = value
-        elif tag == "UA_value":
-            if inside and name in ("cpu", "maxvmem", "maxrss"):
-                task.usage[name] = task.usage.get(name, 0) + (number(value) or 0)
+        elif tag == "stringval":
+            asked[name] = text_of(value)
+        else:
+            counting[name] = _COUNTING.get(value, value)
+    waits_for = _leaves(predecessors, "JRE_job_number")
+    return Request(tuple(asked.items()), _leaves(queues, "QR_name"), parallel, waits_for, tuple(counting.items()))
+
+
+def _tasks(text: str, clock: Clock) -> dict[str, Task]:
+    tasks, task, read_to = {}, Task(), 0
+    for token in _TASK_TOKEN.finditer(text):
+        tag, value, usage = token.groups()
+        if usage and token.start() >= read_to:
+            read_to = text.find(f"</{usage}>", token.end())
+            read_to = len(text) if read_to < 0 else read_to
+            task.has_parts |= usage == "PET_scaled_usage"
+            for name, amount in _USAGE.findall(text, token.end(), read_to):
+                task.usage[name] = task.usage.get(name, 0) + (number(amount) or 0)
         elif tag == "JAT_status":
             task = Task(whole(value) or 0)
         elif tag == "JAT_task_number":
-            task = job.tasks[value] = Task(task.status)
+            task = tasks[value] = Task(task.status)
         elif tag == "JAT_start_time":
             task.started = clock.past(moment(value))
-        elif tag == "QIM_message":
-            task.message = _text(value)
-        elif tag == "CE_stringval" and inside:
-            job.request.resources[name] = _text(value)
-        elif tag == "CE_consumable" and inside and value not in ("0", "false"):
-            job.consumable[name] = value
-        elif tag == "QR_name" and inside:
-            job.request.queues.append(value)
-        elif tag == "JRE_job_number" and inside:
-            job.request.waits_for.append(value)
-        elif tag == "RN_min" and inside == "JB_pe_range":
-            job.slots = job.slots or whole(value)
-        elif tag == "RN_max" and inside == "JB_ja_structure":
-            job.fields["last_task"] = value
-    job.request.parallel = job.fields.get("JB_pe")
-    job.submitted = clock.past(moment(job.fields.get("JB_submission_time")))
-    job.begins = clock.time(moment(job.fields.get("JB_execution_time")))
-    return job
+        elif tag:
+            task.message = text_of(value)
+    return tasks
 
 
-def _add_messages(jobs: dict[str, Details], text: str) -> None:
+def _job(text: str, clock: Clock) -> tuple[str, Details]:
+    fields = dict(_FIELD.findall(text))
+    get = fields.get
+    prefix = "JRS" if "request_set_list" in fields else "JB"  # Open Cluster Scheduler's.
+    queues = _inside(text, f"{prefix}_hard_queue_list") if prefix == "JRS" or "hard_queue_list" in fields else ""
+    predecessors = _inside(text, "JB_jid_predecessor_list") if "jid_predecessor_list" in fields else ""
+    if "ja_ad_predecessor_list" in fields:
+        predecessors += _inside(text, "JB_ja_ad_predecessor_list")
+    least = _leaves(_inside(text, "JB_pe_range"), "RN_min") if "pe" in fields else ()
+    first_task = text.find("<JAT_")
+    return job_number(get("job_number")), Details(
+        name=text_of(get("job_name", "")) or None,
+        user=get("owner"),
+        group=get("group"),
+        project=get("project") or None,
+        reservation=None if get("ar", "0") == "0" else get("ar"),
+        array=_leaves(_inside(text, "JB_ja_structure"), "RN_max") not in ((), ("1",)),
+        throttled=get("ja_task_concurrency", "0") != "0",
+        interactive=bool((whole(get("type")) or 0) & _INTERACTIVE),
+        request=_request(_inside(text, f"{prefix}_hard_resource_list"), queues, get("pe"), predecessors),
+        tasks={} if first_task < 0 else _tasks(text[first_task : text.rfind("</JB_ja_tasks>")], clock),
+        slots=whole(least[0]) if least else None,
+        submitted=clock.past(moment(get("submission_time"))),
+        begins=clock.time(moment(get("execution_time"))),
+    )
+
+
+def _add_messages(jobs: dict[str, Details], data: bytes, start: int) -> None:
     numbers = []
-    for tag, value in _MESSAGE.findall(text):
-        if tag != "MES_message":
-            numbers.append(value)
+    for tag, value in _MESSAGE.findall(data, start):
+        if tag != b"MES_message":
+            numbers.append(value.decode(errors="replace"))
             continue
-        message = _text(value)
+        message = text_of(value.decode(errors="replace"))
         for job in filter(None, map(jobs.get, numbers)):
             if len(job.messages) < _MOST_MESSAGES:
-                job.messages.append(message)
+                job.messages += (message,)
         numbers = []
 
 
 def read_xml(data: bytes, clock: Clock) -> list[Reading]:
-    reading = Listing("job_details")
-    text = data.decode(errors="replace")
-    ends = [text.rfind(f"</{root}>") for root in ("detailed_job_info", "unknown_jobs")]
+    reading, lines = Listing("job_details"), Lines(data)
+    ending = max(data.rfind(root, -65536) for root in (b"</detailed_job_info>", b"</unknown_jobs>"))
     # A loop over jobs leaves several documents in one file.
-    if max(ends) < 0 or re.search(r"(?m)^\s*<(?!/)", text[max(ends) :]):
+    if ending < 0 or re.search(rb"(?m)^[ \t]*<(?!/)", data[ending:]):
         raise Damaged("is cut off", "job_details")
-    before, *jobs = text.split("<JB_job_number>")
-    line = before.count("\n") + 1
-    for job in jobs:
-        with one_record(reading, line):
-            reading.details[job_number(job[: job.find("<")])] = _job(job, clock)
-        line += job.count("\n")
-    _add_messages(reading.details, text.partition("<SME_message_list>")[2])
+    messages = data.find(b"<SME_message_list>")
+    for start, end in pieces(data, b"<JB_job_number>"):
+        try:
+            job, details = _job(data[start:end].decode(errors="replace"), clock)
+            reading.details[job] = details
+        except ValueError as error:
+            reading.unreadable.append(f"line {lines.at(start)}: {error}")
+    if messages >= 0:
+        _add_messages(reading.details, data, messages)
     return [reading]

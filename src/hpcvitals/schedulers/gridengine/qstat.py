@@ -33,18 +33,13 @@ def _add_instance(hosts: dict[str, Host], element: Element) -> None:
 
 
 def _request(element: Element) -> Request:
-    request = Request()
-    for child in element.iterchildren("hard_request", "hard_req_queue", "requested_pe", "predecessor_jobs"):
-        text = (child.text or "").strip()
-        if child.tag == "hard_request":
-            request.resources[child.get("name", "")] = text
-        elif child.tag == "hard_req_queue":
-            request.queues.append(text)
-        elif child.tag == "requested_pe":
-            request.parallel = child.get("name")
-        else:
-            request.waits_for.append(text)
-    return request
+    def texts(tag: str) -> tuple[str, ...]:
+        return tuple((child.text or "").strip() for child in element.iterchildren(tag))
+
+    names = [child.get("name", "") for child in element.iterchildren("hard_request")]
+    parallel = next((child.get("name") for child in element.iterchildren("requested_pe")), None)
+    resources = tuple(zip(names, texts("hard_request"), strict=True))
+    return Request(resources, texts("hard_req_queue"), parallel, texts("predecessor_jobs"))
 
 
 def _add_job(placer: Placer, element: Element, clock: Clock) -> None:

@@ -1,22 +1,40 @@
 """What we ask a live Grid Engine: the same few commands, whatever the cell's size or release."""
 
+import math
+from datetime import timedelta
+
 from hpcvitals.capture.live import Questions
-from hpcvitals.capture.recording import Command
+from hpcvitals.capture.recording import Command, Recording
+from hpcvitals.model.cluster import WINDOW
 
 DEFAULT_ROOT = "/var/lib/gridengine"  # Debian's, whose commands work without SGE_ROOT.
 # No listing says who holds a job, but qstat can select by it.
 HOLDS = {"system_holds": "hs", "operator_holds": "ho"}
-ACCOUNTING_LINES = 100_000
+_LINES_A_DAY, _MOST_LINES = 100_000, 1_000_000
 # qacct would read years of records to answer for one day.
 _ACCOUNTING = (
     f'file="${{SGE_ROOT:-{DEFAULT_ROOT}}}/${{SGE_CELL:-default}}/common/accounting"; '
-    f'[ -e "$file.jsonl" ] && file="$file.jsonl"; exec tail -n {ACCOUNTING_LINES} "$file"'
+    '[ -e "$file.jsonl" ] && file="$file.jsonl"; exec tail -n "$1" "$file"'
 )
 # -u and -s are spelt out, to override the defaults in sge_qstat files.
 _EVERYONE = ("qstat", "-xml", "-u", "*")
 
 
-def questions() -> Questions:
+def accounting_lines(window: timedelta) -> int:
+    return min(math.ceil(window / timedelta(days=1)) * _LINES_A_DAY, _MOST_LINES)
+
+
+def window_of(recording: Recording) -> timedelta:
+    """As it was asked for. A wrapper's words are not stored, so for it the inventory's holds."""
+    asked = [word for output in recording.outputs if output.source == "accounting" for word in output.argv[-1:]]
+    for word in (*asked, str(recording.plan.head.get("window"))):
+        if word.endswith("s") and word[:-1].isdecimal() and len(word) < 11:
+            return timedelta(seconds=int(word[:-1]))
+    return WINDOW
+
+
+def questions(window: timedelta) -> Questions:
+    extent = (str(accounting_lines(window)), f"{window.total_seconds():.0f}s")
     return Questions(
         [
             Command("nodes", ("qhost", "-xml", "-j", "-q", "-F")),
@@ -24,6 +42,6 @@ def questions() -> Questions:
             *(Command("jobs", (*_EVERYONE, "-s", state), name=name) for name, state in HOLDS.items()),
             Command("job_details", ("qstat", "-xml", "-j", "*")),
             Command("config", ("qconf", "-secl")),
-            Command("accounting", ("sh", "-c", _ACCOUNTING), label="the accounting file"),
+            Command("accounting", ("sh", "-c", _ACCOUNTING, "sh", *extent), label="the accounting file"),
         ]
     )

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import msgspec
 
 from hpcvitals.schedulers.gridengine.values import number, size
 from hpcvitals.schedulers.interface import Reading
@@ -53,16 +56,17 @@ class Host:
         return sum(counts) if counts else None
 
 
-@dataclass(slots=True)
-class Request:
-    resources: dict[str, str] = field(default_factory=dict)
-    queues: list[str] = field(default_factory=list)
+class Request(NamedTuple):
+    """Many jobs make the same one, so what follows from it is worked out once."""
+
+    resources: tuple[tuple[str, str], ...] = ()
+    queues: tuple[str, ...] = ()
     parallel: str | None = None
-    waits_for: list[str] = field(default_factory=list)
+    waits_for: tuple[str, ...] = ()
+    counting: tuple[tuple[str, str], ...] = ()  # How a resource is consumed: "0" not, "1" by slot, "2" by job.
 
 
-@dataclass(slots=True)
-class Row:
+class Row(msgspec.Struct, gc=False):
     """A job, one started task of an array, or an array's waiting tasks."""
 
     number: str
@@ -72,7 +76,7 @@ class Row:
     user: str | None = None
     project: str | None = None
     slots: int | None = None
-    places: dict[Place, int] = field(default_factory=dict)
+    places: dict[Place, int] = {}
     master_only: bool = False  # All its slots are shown where its master runs.
     submitted: datetime | None = None
     started: datetime | None = None
@@ -84,26 +88,31 @@ class Row:
         return f"{self.number}.{self.tasks}" if self.tasks else self.number
 
 
-@dataclass(slots=True)
-class Task:
+class Task(msgspec.Struct, gc=False):
     status: int = 0
     started: datetime | None = None
-    usage: dict[str, float] = field(default_factory=dict)
+    usage: dict[str, float] = {}
+    has_parts: bool = False  # The usage includes that of parallel tasks on other hosts.
     message: str | None = None
 
 
-@dataclass(slots=True)
-class Details:
+class Details(msgspec.Struct, gc=False):
     """One job in qstat -j."""
 
-    fields: dict[str, str] = field(default_factory=dict)
-    request: Request = field(default_factory=Request)
-    consumable: dict[str, str] = field(default_factory=dict)  # "1" for each slot, "2" for each job.
-    tasks: dict[str, Task] = field(default_factory=dict)
+    name: str | None = None
+    user: str | None = None
+    group: str | None = None
+    project: str | None = None
+    reservation: str | None = None
+    array: bool = False
+    throttled: bool = False  # Only so many of its tasks may run at once.
+    interactive: bool = False
+    request: Request = Request()
+    tasks: dict[str, Task] = {}
     slots: int | None = None
     submitted: datetime | None = None
     begins: datetime | None = None
-    messages: list[str] = field(default_factory=list)  # The scheduler's, if schedd_job_info is on.
+    messages: tuple[str, ...] = ()  # The scheduler's, if schedd_job_info is on.
 
 
 @dataclass
@@ -111,6 +120,7 @@ class Listing(Reading):
     hosts: dict[str, Host] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     details: dict[str, Details] = field(default_factory=dict)
+    requests: dict[str, Request] = field(default_factory=dict)  # Those of ended jobs, by id.
     held: set[str] | None = None  # Job numbers, in an answer about one kind of hold.
     epochs: bool = False  # Its times are right whatever the zone.
 

@@ -1,7 +1,7 @@
 """Why a job waits. Grid Engine gives no one reason, so it is worked out from the request and the cell."""
 
 import re
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
@@ -35,7 +35,7 @@ class Waits:
         self._hosts, self._now = hosts, now
         self._queues = {queue.name: queue for queue in queues}
         self._offers: dict[tuple[str, ...], _Offer] = {}
-        self._consumables = {name: "" for host in hosts.values() for name in host.consumables}
+        self._consumables = {name for host in hosts.values() for name in host.consumables}
         self._busy_users = {row.user for row in rows if row.places}
         self._started_arrays = {row.number for row in rows if row.places and row.tasks}
         self._by_short_name = defaultdict(list)
@@ -72,7 +72,7 @@ class Waits:
             return "begin_time"
         if job.reservation:
             return "reservation"
-        throttled = details and details.fields.get("JB_ja_task_concurrency", "0") != "0"
+        throttled = details and details.throttled
         if _LIMIT.search(said) or (throttled and row.number in self._started_arrays):
             return "limit"
         if not offer.usable:
@@ -83,8 +83,8 @@ class Waits:
         return "other" if unseen or _FORBIDDEN.search(said) else "turn"
 
     def explain(self, job: Job, row: Row, details: Details | None, request: Request) -> Job:
-        offer = self._offer(tuple(request.queues) or ("*",))
-        memory = host_memory_of(request, ChainMap(details.consumable if details else {}, self._consumables))
+        offer = self._offer(request.queues or ("*",))
+        memory = host_memory_of(request, self._consumables)
         limits = {name: queue.max_time for name in offer.queues if (queue := self._queues.get(name))}
         too_short = {name for name, limit in limits.items() if limit and job.time_limit and job.time_limit > limit}
         job = replace(

@@ -28,4 +28,8 @@ HTCONDOR = Scheduler(
         "show_statistics": "condor_status -submitters",
     },
     separator=" ",
+    lacks=frozenset(
+        {"job_details", "reservations", "exclusions", "config", "service.scheduling", "share.target"}
+        | {"node.memory_used", "node.booted", "node.transition", "history.node_failed"}
+    ),
 )

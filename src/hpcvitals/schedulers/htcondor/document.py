@@ -34,7 +34,9 @@ _JOB = (
     "DeferralTime MinHosts HoldReason HoldReasonCode RemoveReason RemoteHost RemoteHosts LastRemoteHost QDate "
     "EnteredCurrentStatus JobCurrentStartDate CompletionDate ServerTime AllowedJobDuration NumJobStarts "
     "CumulativeSuspensionTime LastSuspensionTime LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu "
-    "ResidentSetSize_RAW MemoryUsage ExitCode ExitSignal ExitBySignal"
+    "ResidentSetSize_RAW MemoryUsage ExitCode ExitSignal ExitBySignal LastJobStatus RemoteWallClockTime ImageSize_RAW "
+    "MemoryProvisioned InteractiveJob NiceUser NumJobCompletions NumHolds NumShadowExceptions NumVacates "
+    "LastVacateTime LastHoldReason LastHoldReasonCode"
 )
 _SLOT = (
     "Name Machine State Activity SlotType PartitionableSlot DynamicSlot BackfillSlot SlotID Start Absent Offline "

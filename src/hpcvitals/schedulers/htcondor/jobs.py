@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 from typing import Any, Literal
 
-from hpcvitals.model import Job, JobState
+from hpcvitals.model import Job, JobState, Outcome
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.htcondor.ads import Ad, each
 from hpcvitals.schedulers.htcondor.expressions import NO_BINDINGS, is_expression, library, names_in
@@ -13,7 +13,7 @@ from hpcvitals.schedulers.interface import Reading
 
 POOL = "pool"
 KIB, MIB = 1 << 10, 1 << 20
-REMOVED, COMPLETED = 3, 4
+RUNNING, REMOVED, COMPLETED, HELD = 2, 3, 4, 5
 
 STATES: dict[int | None, tuple[JobState, str]] = {
     1: ("pending", "Idle"),
@@ -25,6 +25,8 @@ STATES: dict[int | None, tuple[JobState, str]] = {
     7: ("suspended", "Suspended"),
 }
 _OFF_THE_POOL = (7, 9, 12)  # The scheduler, grid and local universes take no slot.
+_DEFAULT_MEMORY = 128 * MIB  # Of newer releases. Older ones ask for what the job has used so far.
+_STOPPED_FOR: dict[int | None, Outcome] = {34: "out_of_memory", 46: "timeout", 47: "timeout"}  # By hold code.
 _BY_REQUEST, _SUBMITTED_ON_HOLD, _SPOOLING = 1, 15, 16
 # All that condor_submit itself puts into Requirements.
 _USUAL_REQUIREMENTS = names_in(
@@ -89,22 +91,43 @@ def _run(ad: Ad, state: JobState, clock: Clock) -> dict[str, Any]:
         end = ad.whole("completiondate") or ad.whole("enteredcurrentstatus")
     else:
         end = (ad.whole("lastsuspensiontime") if state == "suspended" else None) or ad.whole("servertime")
-    wall = (ad.number("lastremotewallclocktime") if over else None) or (end - start if start and end else None)
-    user_cpu, memory = ad.number("remoteusercpu"), _amount(ad, "residentsetsize_raw", KIB)
+    wall = ad.number("lastremotewallclocktime") if over else None
+    if wall is None and start and end:
+        # A job that was removed while it waited or was held had stopped running at some unknown time before.
+        stopped_earlier = ad.whole("jobstatus") == REMOVED and ad.whole("lastjobstatus") != RUNNING
+        only_run = ad.number("remotewallclocktime") if ad.whole("numjobstarts") == 1 else None
+        wall = only_run if stopped_earlier else end - start
+    memory = _amount(ad, "residentsetsize_raw", KIB) or _amount(ad, "memoryusage", MIB) or None
+    # These are of the latest run, as the wall time is. They stay zero until the starter has measured the job.
+    cpu = (ad.number("remoteusercpu") or 0) + (ad.number("remotesyscpu") or 0)
+    measured = start and "remoteusercpu" in ad and (cpu or memory) and ad.whole("jobuniverse") not in _OFF_THE_POOL
+    spread = (ad.whole("minhosts") or 1) > 1
     return {
         "nodes": tuple(dict.fromkeys(slot.rpartition("@")[2].strip() for slot in hosts.split(",") if slot)),
         "started": clock.past(start),
         "ended": clock.past(end if over else ad.whole("enteredcurrentstatus") if state == "exiting" else None),
         "elapsed": _span(None if wall is None else wall - suspended),
         "time_suspended": _span(suspended),
-        "cpu_time": _span(user_cpu + (ad.number("remotesyscpu") or 0)) if start and user_cpu is not None else None,
-        "memory_used": memory or _amount(ad, "memoryusage", MIB) or None,
+        "cpu_time": _span(cpu) if measured else None,
+        "cpu_time_partial": spread,
+        "memory_used": memory,
+        "memory_used_total": None if spread else memory,
+        "virtual_memory_used": (_amount(ad, "imagesize_raw", KIB) or None) if memory else None,
     }
+
+
+def _was_preempted(ad: Ad, starts: int) -> bool:
+    """Whether the pool, and not the job's own exits, holds and errors, accounts for most of its starts."""
+    own = sum(ad.whole(name) or 0 for name in ("numjobcompletions", "numholds", "numshadowexceptions"))
+    vacated = bool(ad.whole("numvacates") or ad.whole("lastvacatetime"))
+    return ad.flag("niceuser") or (vacated and 2 * own < starts)
 
 
 def _outcome(ad: Ad, status: int | None) -> dict[str, Any]:
     if status == REMOVED:
-        return {"outcome": "cancelled", "reason": ad.text("removereason")}
+        code = ad.whole("lastholdreasoncode") or ad.whole("holdreasoncode")
+        held = _STOPPED_FOR.get(code) if ad.whole("lastjobstatus") == HELD else None
+        return {"outcome": held or "cancelled", "reason": ad.text("removereason")}
     if ad.flag("exitbysignal"):
         return {"outcome": "failed", "signal": ad.whole("exitsignal")}
     code = ad.whole("exitcode")
@@ -127,6 +150,8 @@ def _job(ad: Ad, clock: Clock) -> Job:
     else:
         details = _run(ad, state, clock) | (_outcome(ad, status) if state == "ended" else {})
     cpus, memory = _amount(ad, "requestcpus"), _amount(ad, "requestmemory", MIB)
+    if memory == _DEFAULT_MEMORY and (details.get("memory_used") or 0) > memory:
+        memory = max(memory, _amount(ad, "memoryprovisioned", MIB) or 0)  # It named no amount, and may use its slot's.
     gpus = 0 if ad.raw("requestgpus") is None else _amount(ad, "requestgpus")
     universe, starts = ad.whole("jobuniverse"), ad.whole("numjobstarts")
     elsewhere = state == "pending" and (universe in _OFF_THE_POOL or ad.text("flockto"))
@@ -149,7 +174,11 @@ def _job(ad: Ad, clock: Clock) -> Job:
         cpus_per_node=cpus,
         memory_per_node=memory,
         gpus_per_node=gpus,
+        interactive=ad.flag("interactivejob"),
+        preemptible=_was_preempted(ad, starts or 0),
+        holds=ad.text("holdreason") or ad.text("lastholdreason"),
         submitted=clock.past(ad.whole("qdate")),
+        queued=clock.past(ad.whole("qdate")),
         time_limit=_span(ad.number("allowedjobduration") or None),
         restarts=None if starts is None else max(starts - 1, 0),
         **details,

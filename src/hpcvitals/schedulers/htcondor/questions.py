@@ -22,6 +22,7 @@ def questions(head: Head) -> Questions:
         "excluded": head.options.get("exclude_schedds", ()),
         "params": head.options.get("condor_params", {}),
         "sources": wanted,
+        "window": head.window.total_seconds(),
         # A moment and not a span, so that a slow start still leaves time to print what did answer.
         "deadline": time.time() + head.timeout - min(max(head.timeout * 0.15, 1.5), head.timeout / 2),
     }

@@ -25,6 +25,7 @@ class Request(msgspec.Struct):
     excluded: list[str]
     params: dict[str, str]
     sources: list[str]
+    window: float
     deadline: float
 
 
@@ -63,7 +64,7 @@ def _ask_collector(part: Part) -> None:
     _store(part, htcondor2.Collector(part.daemon).query(ad_type, constraint, PROJECTIONS[part.kind]))
 
 
-def _ask_schedd(advertised: dict[str, Any], part: Part) -> None:
+def _ask_schedd(advertised: dict[str, Any], window: float, part: Part) -> None:
     import classad2
     import htcondor2
 
@@ -76,7 +77,7 @@ def _ask_schedd(advertised: dict[str, Any], part: Part) -> None:
             part.flocks = bool(str(htcondor2.RemoteParam(location)["FLOCK_TO"]).strip())
     else:
         # A job enters the history when it leaves the queue, so the order is only roughly that of ending.
-        start = int(time.time()) - _DAY
+        start = int(time.time() - window)
         recent, too_old = f"EnteredCurrentStatus >= {start}", f"EnteredCurrentStatus < {start - _DAY}"
         _store(part, schedd.history(recent, projection, MOST_HISTORY, too_old))
 
@@ -91,7 +92,7 @@ def _survey(request: Request, collectors: list[str]) -> list[Part]:
     schedds: dict[str, dict[str, Any]] = {}
 
     def ask_schedd(kind: Kind, name: str) -> None:
-        children.add(Task(kind, name, partial(_ask_schedd, schedds[name]), request.deadline))
+        children.add(Task(kind, name, partial(_ask_schedd, schedds[name], request.window), request.deadline))
 
     # A schedd that is found late must still have time to answer.
     found_by = request.deadline - (request.deadline - time.time()) / 3

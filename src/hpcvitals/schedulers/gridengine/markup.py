@@ -1,0 +1,80 @@
+"""Scanning Grid Engine's XML. lxml judges whether a document is whole, but building its elements takes too long."""
+
+import re
+from collections.abc import Iterator
+from html import unescape
+
+from lxml import etree
+
+from hpcvitals.schedulers.interface import Damaged
+from hpcvitals.schedulers.xml import elements
+
+# Nothing uses this namespace, and the parser refuses a document where a pasted line break has spoilt its address.
+_SCHEMA = re.compile(rb'xmlns:xsd="[^"<>]*"')
+_COMMENT = re.compile(rb"<!--.*?-->", re.DOTALL)
+_PORTION = 1 << 20
+
+
+class _Nothing:
+    """A parser's target that keeps nothing."""
+
+    def close(self) -> None:
+        return None
+
+
+class Lines:
+    """Line numbers, for positions that are asked for in order."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._position, self._line = data, 0, 1
+
+    def at(self, position: int) -> int:
+        self._line += self._data.count(b"\n", self._position, position) - self._data.count(
+            b"\n", position, self._position
+        )
+        self._position = position
+        return self._line
+
+
+def _is_well_formed(data: bytes, start: int, end: int) -> bool:
+    parser = etree.XMLParser(target=_Nothing(), resolve_entities=False, no_network=True, load_dtd=False)  # type: ignore[call-overload]
+    try:
+        for at in range(start, end, _PORTION):
+            parser.feed(data[at : min(at + _PORTION, end)])
+        parser.close()
+    except etree.XMLSyntaxError:
+        return False
+    return not parser.feed_error_log.filter_from_errors()
+
+
+def document(data: bytes, root: str, records: tuple[str, ...], source: str) -> bytes:
+    """Refuses one that is cut or damaged. Words before and after it are no damage."""
+    start, closing = data.find(f"<{root}".encode()), f"</{root}>".encode()
+    if b"<!ENTITY" in data[:start]:
+        raise Damaged("declares XML entities, which no scheduler does", source)
+    end = data.rfind(closing) + len(closing)
+    if end < len(closing) or re.search(rb"(?m)^[ \t]*<", data[end:]):
+        end = len(data)
+    if not _is_well_formed(data, start, end):
+        # The slower reading forgives stray bytes in names, and says what else is wrong and where.
+        body = _SCHEMA.sub(lambda found: b"\n" * found[0].count(b"\n"), data[start:end], count=1)
+        for _ in elements(b"\n" * data.count(b"\n", 0, start) + body, records, source):
+            pass
+    if data.find(b"!", start) >= 0 and data.find(b"<!--", start) >= 0:
+        return _COMMENT.sub(lambda found: b"\n" * found[0].count(b"\n"), data[:end])
+    return data
+
+
+def pieces(data: bytes, opening: bytes, start: int = 0, end: int | None = None) -> Iterator[tuple[int, int]]:
+    """The spans from each `opening` to the next."""
+    end = len(data) if end is None else end
+    at = data.find(opening, start, end)
+    while at >= 0:
+        following = data.find(opening, at + 1, end)
+        yield at, end if following < 0 else following
+        at = following
+
+
+def text_of(raw: str) -> str:
+    """Son of Grid Engine misspells &lt;."""
+    return unescape(raw).replace("%lt;", "<") if "&" in raw or "%" in raw else raw
