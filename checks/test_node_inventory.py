@@ -12,10 +12,9 @@ from hpcvitals.verdicts import fail
 VERSIONS = {"kernel": "kernel", "daemon_version": "daemon version"}
 
 
-@cache
-def in_queues(cluster: Cluster) -> set[str]:
-    """A queue can name a node that the node list hides, such as a cloud node that is off."""
-    return {name for queue in cluster.queues for name in queue.nodes}
+def since_baseline(check: str, name: str, cluster: Cluster) -> tuple[str, str] | None:
+    """With a baseline, the same fault may also show as a change."""
+    return (check, name) if cluster.baseline else None
 
 
 def test_node_missing(expected_node: ExpectedNode, cluster: Cluster) -> None:
@@ -26,9 +25,12 @@ def test_node_missing(expected_node: ExpectedNode, cluster: Cluster) -> None:
     """
     if cluster.node(expected_node.name) or cluster.parts_of(expected_node.name):
         return
-    if expected_node.name in in_queues(cluster) or cluster.source("nodes").unreadable:
+    if expected_node.name in cluster.names_in_queues or cluster.source("nodes").unreadable:
         pytest.skip("the node list is not whole")
-    fail("in the inventory and not in the scheduler")
+    fail(
+        "in the inventory and not in the scheduler",
+        caused_by=since_baseline("node_vanished", expected_node.name, cluster),
+    )
 
 
 @pytest.mark.needs("inventory")
@@ -67,7 +69,10 @@ def test_node_resources(node: Node, cluster: Cluster, memory_percent: float = 5)
     if node.memory is not None and expected.memory and 100 * node.memory < (100 - memory_percent) * expected.memory:
         wrong.append(f"{size(node.memory)} of memory, not {size(expected.memory)}")
     if wrong:
-        fail(f"has {', and '.join(wrong)}", cause=f"with {', and '.join(wrong)}")
+        pairs = (*compared.values(), (node.memory, expected.memory))
+        short = round(sum(100 * abs(has - wanted) / wanted for has, wanted in pairs if has is not None and wanted))
+        shrank = since_baseline("node_shrank", parts[0].name, cluster)
+        fail(f"has {', and '.join(wrong)}", cause=f"with {', and '.join(wrong)}", caused_by=shrank, extent=short)
     if any(has is None and wanted for has, wanted in (*compared.values(), (node.memory, expected.memory))):
         pytest.skip("the scheduler does not report all that the inventory expects")
 
@@ -92,6 +97,7 @@ def peer_versions(cluster: Cluster) -> dict[str, dict[str, Counter[str]]]:
 
 
 @pytest.mark.severity("notice")
+@pytest.mark.reads("node.version")
 def test_node_odd_one_out(node: Node, cluster: Cluster, percent: float = 80, min_nodes: int = 5) -> None:
     """The node runs another kernel or daemon version than its peers. It may have missed an update or a
     reboot.
@@ -111,4 +117,5 @@ def test_node_odd_one_out(node: Node, cluster: Cluster, percent: float = 80, min
             if own != usual and tally.total() >= min_nodes and 100 * times >= percent * tally.total():
                 odd.append(f"{label} {own} where {times} of {tally.total()} alike nodes have {usual}")
     if odd:
-        fail(f"has {', and '.join(odd)}", cause=f"with {', and '.join(odd)}")
+        wrong = since_baseline("node_wrong_version", node.name, cluster)
+        fail(f"has {', and '.join(odd)}", cause=f"with {', and '.join(odd)}", caused_by=wrong)

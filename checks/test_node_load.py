@@ -21,6 +21,8 @@ def any_within(minutes: float, moments: Iterable[datetime | None], cluster: Clus
 
 
 @pytest.mark.remedy(list_node_jobs="See its jobs")
+@pytest.mark.reads("node.load")
+@pytest.mark.hurts_jobs
 def test_node_overloaded(node: Node, cluster: Cluster, ratio: float = 1.4) -> None:
     """More runs on the node than it has CPUs. Look for jobs that start more threads than they asked for,
     and for processes that wait on a hung file system.
@@ -34,10 +36,11 @@ def test_node_overloaded(node: Node, cluster: Cluster, ratio: float = 1.4) -> No
         owners = {job.user for job in cluster.jobs_on(node) if job.state == "running"}
         whose = f", running only jobs of {owners.pop()}" if len(owners) == 1 and None not in owners else ""
         limit = f"over {ratio:g} per CPU{whose}"
-        fail(f"overloaded: load {load:.1f} on {cpus} CPUs, {limit}", cause=f"overloaded: load {limit}")
+        fail(f"overloaded: load {load:.1f} on {cpus} CPUs, {limit}", cause=f"overloaded: load {limit}", extent=load)
 
 
 @pytest.mark.remedy(list_node_jobs="See its jobs")
+@pytest.mark.reads("node.load")
 def test_node_unexplained_load(
     node: Node,
     cluster: Cluster,
@@ -62,11 +65,12 @@ def test_node_unexplained_load(
         return
     if not any_within(settle_minutes, (node.last_busy, *(job.ended for job in cluster.history_on(node))), cluster):
         message = f"has a load of {load:.1f} with {node.cpus_used} of {cpus} CPUs allocated"
-        fail(message, cause="busier than the allocated CPUs explain")
+        fail(message, cause="busier than the allocated CPUs explain", extent=extra)
 
 
 @pytest.mark.severity("notice")
 @pytest.mark.remedy(list_node_jobs="See its jobs")
+@pytest.mark.reads("node.load")
 def test_node_underloaded(
     node: Node, cluster: Cluster, ratio: float = 0.3, memory_percent: float = 90, settle_minutes: float = 15
 ) -> None:
@@ -94,19 +98,22 @@ def test_node_underloaded(
 
 
 @pytest.mark.remedy(list_node_jobs="See its jobs")
+@pytest.mark.reads("node.memory_used")
+@pytest.mark.hurts_jobs
 def test_node_memory_full(node: Node, percent: float = 90) -> None:
     """The node is running out of memory. Look for a job that uses more than it asked for.
 
     Fires when over `percent` is in use. Slurm does not report this: its `FreeMem` counts the page cache
-    as used, so there the check is listed as not covered.
+    as used, so there the check needs probes.
     """
     if not node.running:
         return
     if node.memory_used is None or not node.memory:
-        pytest.skip("the scheduler does not report memory in use")
+        pytest.skip("the scheduler does not report memory in use, and the node was not probed")
     if 100 * node.memory_used > percent * node.memory:
         limit = f"over {percent:g}%"
         fail(
             f"has {size(node.memory_used)} of {size(node.memory)} in use, {limit}",
             cause=f"memory {limit} in use",
+            extent=100 * node.memory_used / node.memory - percent,
         )

@@ -14,18 +14,23 @@ def report_state(node: Node, cluster: Cluster, state: str, reason: str, author: 
 
 
 @pytest.mark.remedy(show_node="See what the scheduler knows", resume_node="Once it is repaired")
+@pytest.mark.hurts_jobs
 def test_node_down(node: Node, cluster: Cluster) -> None:
     """The node is down, is not responding, or has never reported. Check its power, its network and its
     scheduler daemon.
 
     A cloud node that failed to resume is down. Quiet for a node that is powered down on purpose, for a
-    reboot under way, and in a maintenance reservation.
+    reboot under way, and in a maintenance reservation, unless `--maintenance` says that it should be back.
     """
+    if node.state == "down" and node.returning:
+        silent = f"has not come back from the maintenance ({'+'.join(node.flags)}: {node.reason or 'no reason given'})"
+        fail(silent, cause="not back from the maintenance")
     if node.state == "down" and not node.in_maintenance and node.transition != "rebooting":
         report_state(node, cluster, "down", node.reason or f"no reason given ({'+'.join(node.flags)})")
 
 
 @pytest.mark.remedy(show_node="See what the scheduler knows", resume_node="Once it is repaired")
+@pytest.mark.hurts_jobs
 def test_node_error(node: Node, cluster: Cluster) -> None:
     """The scheduler has marked the node as faulty. Compare its hardware with the scheduler's
     configuration, and read its daemon's log.
@@ -42,13 +47,16 @@ def test_node_drained(node: Node, cluster: Cluster) -> None:
     """The node takes no new jobs. Deal with the reason given, or ask whoever drained it, then return it
     to service.
 
-    Quiet in a maintenance reservation.
+    Quiet in a maintenance reservation, and for the nodes that `--maintenance` names.
     """
+    if node.state in ("drained", "draining") and node.returning:
+        pytest.skip("drained for this maintenance")
     if node.state in ("drained", "draining") and not node.in_maintenance:
         report_state(node, cluster, node.state, node.reason or "no reason given", author=True)
 
 
 @pytest.mark.remedy(list_node_jobs="See which jobs hold it")
+@pytest.mark.reads("node.transition")
 def test_node_stuck(node: Node, cluster: Cluster, minutes: float = 30) -> None:
     """The node has been completing or powering up for too long. Look for a hung epilog, a process that
     cannot be killed, or a boot that never finished.
@@ -68,6 +76,7 @@ def test_node_stuck(node: Node, cluster: Cluster, minutes: float = 30) -> None:
 
 @pytest.mark.severity("critical")
 @pytest.mark.remedy(list_node_jobs="See its jobs", drain_node="To keep new jobs off it")
+@pytest.mark.hurts_jobs
 def test_node_overcommitted(node: Node, cluster: Cluster) -> None:
     """More is assigned to jobs than the node has. Stop new jobs from landing on it, then look for a job
     that was forced there or for a node that shrank.
@@ -95,4 +104,5 @@ def test_node_overcommitted(node: Node, cluster: Cluster) -> None:
         fail(
             f"overcommitted: {' and '.join(excess.values())} assigned",
             cause=f"overcommitted on {' and '.join(excess)}",
+            extent=excess.keys(),
         )

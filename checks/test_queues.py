@@ -18,15 +18,19 @@ MOST_REQUESTS = 200
 
 
 @pytest.mark.remedy(open_queue="If it should be open")
+@pytest.mark.hurts_jobs
 def test_queue_closed(queue: Queue, cluster: Cluster) -> None:
     """A queue is down, inactive, disabled or stopped. Find out who closed it, and open it if that work
     is done.
 
-    Quiet for queues that a reservation or a calendar opens and closes.
+    Quiet for queues that a reservation or a calendar opens and closes, and for those with a node that
+    `--maintenance` names.
     """
     if queue.open is None:
         pytest.skip("the queue's state was not reported")
     if not queue.open and not queue.on_schedule:
+        if any(node.returning for node in cluster.nodes_in(queue)):
+            pytest.skip("closed for this maintenance")
         closed = f"closed ({queue.state})" if queue.state else "closed"
         waiting = [job.id for job in cluster.jobs_in(queue) if job.state == "pending"]
         fail(
@@ -44,7 +48,7 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
 
     Fires when over `percent` of its nodes, and at least `min_nodes`, are down, in error or drained. Nodes
     that are still draining, powered down or rebooting are not lost, and those in a maintenance
-    reservation do not count at all.
+    reservation do not count at all. Nor are the nodes that `--maintenance` names lost.
     """
     nodes = cluster.nodes_in(queue)
     unseen = max(0, len(queue.nodes) - len(nodes))
@@ -54,6 +58,7 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
         return lost >= max(min_nodes, 1) and 100 * lost > percent * total
 
     out = [n for n in nodes if n.state in OUT and not n.in_maintenance and n.transition != "rebooting"]
+    with_maintenance, out = len(out), [node for node in out if not node.returning]
     if too_many(len(out)):
         states = Counter(node.state for node in out)
         how = ", ".join(f"{n} {state.replace('error', 'in error')}" for state, n in states.most_common())
@@ -64,7 +69,10 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
             f"{len(out):,} of {total:,} nodes are {out_as}, over {percent:g}%",
             cause=f"over {percent:g}% of the nodes are out",
             caused_by=(OUT[state], first.name) if too_many(alike) else None,
+            extent=len(out),
         )
+    if too_many(with_maintenance):
+        pytest.skip("short of nodes for this maintenance")
     if too_many(len(out) + unseen):
         pytest.skip("too many of the queue's nodes are not in the node list")
 
@@ -89,6 +97,8 @@ def free_for(job: Job, idle: list[Node], cluster: Cluster) -> list[Node]:
 
 @pytest.mark.needs("nodes", "jobs", optional=["reservations", "exclusions"])
 @pytest.mark.remedy(list_queue_waits="See what the scheduler has planned")
+@pytest.mark.hurts_jobs
+@pytest.mark.reads("job.eligible")
 def test_queue_starved(queue: Queue, cluster: Cluster, minutes: float = 60, idle_minutes: float = 10) -> None:
     """Jobs wait although nodes that fit them sit idle. Check that the scheduler's passes reach these
     jobs, and read its log for why it passes them over.

@@ -8,6 +8,7 @@ from hpcvitals.verdicts import fail, unknown
 
 
 @pytest.mark.severity("critical")
+@pytest.mark.hurts_jobs
 def test_service_down(service: Service) -> None:
     """A controller, backup, accounting database, collector or schedd does not answer. Check that its
     daemon is running and can be reached, then read its log.
@@ -24,6 +25,7 @@ def test_service_down(service: Service) -> None:
 
 @pytest.mark.needs("statistics", optional="config")
 @pytest.mark.remedy(show_statistics="See who and what is loading it")
+@pytest.mark.reads("service.strain")
 def test_service_strained(
     service: Service,
     cluster: Cluster,
@@ -53,11 +55,14 @@ def test_service_strained(
         if dead and not signs:
             fail(queued, caused_by=("service_down", dead[0].name))
         signs.append(queued)
-    assert not signs, "; ".join(signs)
+    if signs:
+        fail("; ".join(signs), extent=len(signs))
 
 
 @pytest.mark.severity("critical")
 @pytest.mark.needs("config")
+@pytest.mark.hurts_jobs
+@pytest.mark.reads("service.scheduling")
 def test_scheduling_paused(service: Service) -> None:
     """The server is up and is not scheduling. Switch scheduling back on, unless someone is working on it.
 

@@ -5,6 +5,7 @@ import secrets
 from pathlib import Path
 
 from hpcvitals.errors import InputError
+from hpcvitals.text.reading import as_utf8
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -20,6 +21,10 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_text(path: Path) -> str:
+    return as_utf8(read_file(path)).decode(errors="replace")
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:

@@ -1,6 +1,7 @@
 """The options that the command line and plain pytest share."""
 
 import shlex
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ MAINTENANCE: dict[str, dict[str, Any]] = {
 }
 
 
-def scope(selection: dict[str, str | None]) -> str | None:
+def scope(expression: str | None, given: Namespace) -> str | None:
     """The options that narrowed a run, as one would type them."""
+    selection = {"-k": expression, "--limit": given.limit, "--subject": given.subject, "--user": given.user}
     return " ".join(f"{flag} {shlex.quote(value)}" for flag, value in selection.items() if value) or None

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from hpcvitals.inventory import Plan
 from hpcvitals.loading import Target
 from hpcvitals.model import SOURCES, Cluster, ExpectedNode, Job, Node, Probe, Queue, Reservation, Service, Share, Source
-from hpcvitals.plugin.checker import Work
+from hpcvitals.plugin.work import Work
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=UTC)
 GIB = 1 << 30

@@ -1,6 +1,9 @@
 """From the options of `run` to its results."""
 
+import sys
+import time
 from argparse import Namespace
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -8,40 +11,74 @@ from msgspec.structs import replace
 from hpcvitals import options as shared
 from hpcvitals.capture.snapshot import write_snapshot
 from hpcvitals.cli.progress import Say, capture
+from hpcvitals.errors import InputError
 from hpcvitals.loading import Origin, load
-from hpcvitals.plugin.checker import Work
+from hpcvitals.loading.comparison import Comparison
 from hpcvitals.plugin.isolated import Judged, Suite
 from hpcvitals.plugin.selection import Selection, choose_checks
 from hpcvitals.plugin.settings import parse_overrides, validate
+from hpcvitals.plugin.work import Work
+from hpcvitals.reports.verdict import tally
+from hpcvitals.text.reading import parse_duration
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
 
 
-def _rerun(options: Namespace, origin: Origin) -> list[str]:
-    checks = [f"--checks={Path(path).absolute()}" for path in options.checks]
-    return [
-        "hpcvitals",
-        "run",
-        *origin.arguments,
-        *checks,
-        *(f"--set={value}" for value in options.set or ()),
-    ]
+def _patience(wait: str | None, origin: Origin) -> float:
+    if wait is None:
+        return 0
+    if not origin.live:
+        raise InputError("--wait needs a live cluster, since a snapshot never changes")
+    try:
+        return 0 if wait.strip() == "0" else parse_duration(wait).total_seconds()
+    except ValueError as error:
+        raise InputError(f"--wait {wait} is not {error}") from error
+
+
+def _forget_clusters() -> None:
+    """Checks cache their work for each cluster, and would keep every try's cluster alive."""
+    cached = type(cache(int))
+    for module in list(sys.modules.values()):
+        for value in list(getattr(module, "__dict__", {}).values()):
+            if type(value) is cached:
+                value.cache_clear()
 
 
 def judge(options: Namespace, origin: Origin, say: Say) -> Judged:
     # Mistakes in the request come out before the scheduler is asked anything.
+    deadline = time.monotonic() + _patience(options.wait, origin)
     suite = Suite(options.checks)
     validate(suite.checks, origin.site, options.set or ())
     overrides = parse_overrides(options.set or ())
     chosen = choose_checks(options.expression, suite.checks)
+    snapshot = options.out / "snapshot.zip"
+    if origin.live and options.baseline and options.baseline.resolve() == snapshot.resolve():
+        raise InputError(f"this run would overwrite the baseline {options.baseline}: copy it, or give another --out")
+    comparison = Comparison.from_options(options, origin)
+    rerun = ["hpcvitals", "run", *origin.arguments, *comparison.arguments]
+    rerun += [f"--checks={Path(path).absolute()}" for path in options.checks]
+    rerun += [f"--set={value}" for value in options.set or ()]
 
-    recordings = capture(origin, say)
-    if origin.live:
-        kept = [
-            replace(r, plan=replace(r.plan, overrides=overrides), site_checks=suite.site_checks) for r in recordings
-        ]
-        write_snapshot(options.out / "snapshot.zip", kept)
-    say("Checking")
-    targets = load(recordings, origin)
-    del recordings
-    selection = Selection.make(options.limit, options.subject, origin.site, [target.cluster for target in targets])
-    scope = shared.scope({"-k": options.expression, "--limit": options.limit, "--subject": options.subject})
-    return suite.run(Work(targets, selection, overrides, chosen, rerun=_rerun(options, origin), scope=scope))
+    def attempt() -> Judged:
+        recordings = capture(origin, say)
+        if origin.live:
+            stored = {"site_checks": suite.site_checks}
+            write_snapshot(
+                snapshot, [replace(r, plan=replace(r.plan, overrides=overrides), **stored) for r in recordings]
+            )
+        say("Checking")
+        targets = comparison.apply(load(recordings, origin))
+        del recordings
+        selection = Selection.from_options(options, origin.site, [target.cluster for target in targets])
+        scope = shared.scope(options.expression, options)
+        return suite.run(Work(targets, selection, overrides, chosen, rerun=rerun, scope=scope))
+
+    good_enough = ("ok", "warning") if options.fail_on == "critical" else ("ok",)
+    pause = _FIRST_PAUSE
+    while (judged := attempt()).results.status not in good_enough and (left := deadline - time.monotonic()) > 0:
+        say(f"{tally(judged.results).capitalize()}; trying again for {left:.0f} s")
+        del judged
+        _forget_clusters()
+        time.sleep(min(pause, left))
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+    return judged

@@ -1,17 +1,13 @@
 """hpcvitals show."""
 
-import csv
-import json
-import shutil
 import sys
 from argparse import Namespace
-from datetime import datetime, timedelta
-from typing import Any
-
-from rich.cells import cell_len, set_cell_size
+from datetime import UTC
 
 from hpcvitals.cli.checks import validate_inventory
+from hpcvitals.cli.narrowing import Narrowing
 from hpcvitals.cli.parser import TABLES, resolve
+from hpcvitals.cli.printing import print_rows
 from hpcvitals.cli.progress import capture, progress
 from hpcvitals.cli.tables.pressure import CSV_HEADER, PRESSURE, as_csv_cell
 from hpcvitals.cli.tables.table import Row, Table
@@ -19,84 +15,25 @@ from hpcvitals.errors import InputError
 from hpcvitals.loading import Origin, Target, load
 from hpcvitals.model import SOURCES
 from hpcvitals.results import EXIT_CODES
-from hpcvitals.text import duration, fold, printable, size
+from hpcvitals.text import printable
 
-_HEADINGS = {"cpus_free": "free", "memory_free": "free", "memory_free_per_cpu": "per_cpu", "cpus_by_job": "job:cpus"}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat().replace("+00:00", "Z")
-    if isinstance(value, timedelta):
-        return int(seconds) if (seconds := value.total_seconds()).is_integer() else seconds
-    return value
-
-
-def _joined(items: tuple[str, ...] | dict[str, int | None]) -> str:
-    if isinstance(items, dict):
-        return ",".join(name if number is None else f"{name}:{number}" for name, number in items.items())
-    return ",".join(items)
-
-
-def _for_spreadsheet(value: Any) -> Any:
-    if isinstance(value, tuple | dict):
-        value = _joined(value)
-    if not isinstance(value, str):
-        return _plain(value)
-    # A leading quote keeps a spreadsheet from running a job's name as a formula.
-    return printable("'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value)
-
-
-def _for_people(key: str, value: Any) -> str:
-    if value is None or value == () or value == {}:
-        return "-"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, tuple | dict):
-        return printable(fold(value) if key == "nodes" else _joined(value))
-    if isinstance(value, datetime):
-        return f"{value:%Y-%m-%d %H:%M}Z"
-    if isinstance(value, timedelta):
-        return duration(value)
-    if isinstance(value, float):
-        return f"{value:.0f}" if key == "usage" else f"{value:.2f}"
-    return size(value) if key.startswith("memory") else printable(str(value))
-
-
-def _print_table(rows: list[Row], keys: list[str]) -> None:
-    """By hand, since rich takes minutes to lay out 100,000 rows."""
-    keys = [key for key in keys if not rows or any(row[key] not in (None, (), {}) for row in rows)]
-    lines = [
-        [_HEADINGS.get(key, key).upper() for key in keys],
-        *([_for_people(key, row[key]) for key in keys] for row in rows),
-    ]
-    widths = [min(40, max(cell_len(line[column]) for line in lines)) for column in range(len(keys))]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    while room and sum(widths) + 2 * len(keys) - 2 > room and max(widths) > 8:
-        widths[widths.index(max(widths))] -= 1
-    for line in lines:
-        cells = zip(line, widths, strict=True)
-        print("  ".join(_fitted(cell, width, cut=room is not None) for cell, width in cells).rstrip())
-
-
-def _fitted(cell: str, width: int, cut: bool) -> str:
-    if cell_len(cell) <= width:
-        return set_cell_size(cell, width)
-    return set_cell_size(cell, width - 1) + "+" if cut else cell
+# The tables that each option applies to.
+_OPTIONS = {
+    "user": ("jobs", "history", "users", "fairshare", "pressure", "placement"),
+    "since": ("history", "users"),
+    "until": ("history", "users"),
+    "job": ("placement",),
+    "node": ("placement",),
+    "local": ("placement", "logins"),
+}
 
 
 def _print(rows: list[Row], table: Table, form: str, several: bool) -> None:
-    if form == "json":
-        print("[" + ",\n ".join(json.dumps(row, default=_plain) for row in rows) + "]")
-    elif form == "csv" and table is PRESSURE:
-        cells = ([_for_spreadsheet(as_csv_cell(row[key])) for key in CSV_HEADER] for row in rows)
-        csv.writer(sys.stdout, lineterminator="\n").writerows([CSV_HEADER.values(), *cells])
-    elif form == "csv":
-        keys = ["cluster"] * several + table.keys
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([keys, *([_for_spreadsheet(row[key]) for key in keys] for row in rows)])
+    if form == "csv" and table is PRESSURE:
+        rows = [{heading: as_csv_cell(row[key]) for key, heading in CSV_HEADER.items()} for row in rows]
+        print_rows(rows, list(CSV_HEADER.values()), (), form)
     else:
-        _print_table(rows, ["cluster"] * several + table.brief)
+        print_rows(rows, ["cluster"] * several + table.keys, ["cluster"] * several + table.brief, form)
 
 
 def _remarks(target: Target, table: Table) -> tuple[list[str], list[str]]:
@@ -108,10 +45,14 @@ def _remarks(target: Target, table: Table) -> tuple[list[str], list[str]]:
 
 
 def show(options: Namespace) -> int:
+    for option, tables in _OPTIONS.items():
+        if getattr(options, option) and options.table not in tables:
+            raise InputError(f"--{option} does not apply to {options.table}, only to {', '.join(tables)}")
     table = resolve(TABLES[options.table])
     if not isinstance(table, Table):  # It draws itself.
         return int(table(options))
-    origin = Origin.from_options(options)
+    origin, narrowing = Origin.from_options(options), Narrowing.from_options(options)
+    origin.reach = narrowing.reach
     validate_inventory(origin.site, options.checks)
     with progress() as say:
         targets = load(capture(origin, say), origin)
@@ -119,11 +60,14 @@ def show(options: Namespace) -> int:
     failures, notes, answered = [], [], False
     for target in targets:
         cluster, (failed, partial) = target.cluster, _remarks(target, table)
-        found = [row | {"cluster": cluster.name} for row in table.rows(cluster)]
+        narrowed = narrowing.apply(cluster, cluster.zone or UTC, windowed=options.table == "users")
+        found = [row | {"cluster": cluster.name} for row in table.rows(narrowed)]
         if any(cluster.source(name).status == "ok" for name in table.sources):
             answered = True
         elif not failed:
             partial.append(f"{cluster.source(table.sources[0]).gap}{'; these rows are from other data' * bool(found)}")
+        captured = max(cluster.window, origin.reach or cluster.window) if origin.live else cluster.window
+        partial += narrowing.notes(cluster, cluster.zone or UTC, captured if cluster.captured else None)
         prefix = f"{cluster.name}: " if len(targets) > 1 else ""
         failures += [prefix + text for text in failed]
         notes += [prefix + text for text in partial]

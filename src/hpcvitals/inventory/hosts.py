@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcvitals.errors import InputError
-from hpcvitals.files import read_file
+from hpcvitals.files import read_text
 from hpcvitals.inventory.ini_format import read_ini
 from hpcvitals.inventory.tree import Tree, Variables
 from hpcvitals.inventory.yaml_format import as_mapping, load_document, read_document
-from hpcvitals.text.reading import as_utf8
 
 _YAML_SUFFIXES = (".yml", ".yaml", ".json")
 _NOT_INVENTORY = re.compile(
@@ -29,17 +28,13 @@ class Hosts:
     shared: Variables  # Those of the group `all`, which count even where there is no host.
 
 
-def _text(path: Path) -> str:
-    return as_utf8(read_file(path)).decode(errors="replace")
-
-
 def _read_source(path: Path, tree: Tree) -> None:
     if path.is_dir():
         for entry in sorted(path.iterdir()):
             if not _NOT_INVENTORY.fullmatch(entry.name):
                 _read_source(entry, tree)
         return
-    text = _text(path)
+    text = read_text(path)
     if text.startswith("$ANSIBLE_VAULT") or (text.startswith("#!") and path.stat().st_mode & 0o111):
         raise InputError(f"{path} is a script or a vault: give the output of `ansible-inventory --list`")
     if path.suffix in _YAML_SUFFIXES or _OPENS_AS_YAML.match(text):
@@ -64,7 +59,7 @@ def _variables_in(folder: Path, names: list[str]) -> dict[str, Variables]:
     for name in names:
         first = next((name + end for end in ("", *_YAML_SUFFIXES) if name + end in present), None)
         for file in _variable_files(folder / first) if first else ():
-            if not (text := _text(file)).startswith("$ANSIBLE_VAULT"):
+            if not (text := read_text(file)).startswith("$ANSIBLE_VAULT"):
                 found[name].update(as_mapping(load_document(text, str(file)), str(file)))
     return found
 

@@ -10,6 +10,8 @@ import yaml
 from hpcvitals.errors import InputError
 from hpcvitals.inventory.tree import Decimal, Tree, Variables, Vaulted
 
+MAX_VALUES = 5_000_000
+
 _GROUP_KEYS = ("hosts", "children", "vars")
 
 
@@ -39,17 +41,48 @@ def _json_object(pairs: dict[str, Any]) -> Any:
     return Vaulted() if "__ansible_vault" in pairs else pairs.get("__ansible_unsafe", pairs)
 
 
-def load_document(text: str, label: str) -> Any:
+def _size(node: yaml.Node, sizes: dict[int, int], unique_keys: bool) -> int:
+    """How many values it stands for, with its aliases written out."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if id(node) not in sizes:
+        sizes[id(node)] = MAX_VALUES  # In case it contains itself.
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            children, seen = [child for pair in node.value for child in pair], set()
+            for key in children[::2] if unique_keys else ():
+                if str(key.value) in seen:  # YAML would silently keep the last, as when a dash is forgotten.
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+                seen.add(str(key.value))
+        sizes[id(node)] = 1 + sum(_size(child, sizes, unique_keys) for child in children)
+    return sizes[id(node)]
+
+
+def _load_yaml(text: str, label: str, unique_keys: bool) -> Any:
+    # Ansible reads with libyaml, which allows a tab between tokens where PyYAML does not.
+    text = re.sub(r"(?<=[:,-])\t+|\t+(?=#|$)", " ", text, flags=re.MULTILINE)
+    if re.search(r"(?:[\[{]\s*){200}", text):  # The scanner is quadratic in these.
+        raise RecursionError
+    loader = _Loader(text)
+    if (root := loader.get_single_node()) is None:
+        return None
+    if _size(root, {}, unique_keys) > MAX_VALUES:
+        raise InputError(f"{label} stands for more than {MAX_VALUES:,} values once its aliases are written out")
+    return loader.construct_document(root)
+
+
+def load_document(text: str, label: str, unique_keys: bool = False) -> Any:
     try:
         with suppress(ValueError):
             return json.loads(text, object_hook=_json_object, parse_float=lambda t: Decimal(float(t), t))
-        # Ansible reads with libyaml, which allows a tab between tokens where PyYAML does not.
-        return yaml.load(re.sub(r"(?<=[:,-])\t+|\t+(?=#|$)", " ", text, flags=re.MULTILINE), _Loader)
+        return _load_yaml(text, label, unique_keys)
+    except RecursionError as error:
+        raise InputError(f"{label} is nested too deeply") from error
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{label}{line} is not valid YAML or JSON: {error.problem}") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{label} is not valid YAML or JSON") from error
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{label} is not valid YAML or JSON: {str(error).splitlines()[0]}") from error
 
 
 def as_mapping(value: Any, what: str) -> Variables:

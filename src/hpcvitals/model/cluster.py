@@ -1,7 +1,8 @@
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import TypeVar
 
@@ -31,6 +32,9 @@ class Cluster:
     scheduler: str
     now: datetime  # The snapshot's time. A check never reads the clock.
     now_from: str = "the capture"
+    captured: bool = True  # By hpcvitals, and not saved by hand.
+    zone: tzinfo | None = None  # The scheduler's, where it is known.
+    own_name: str | None = None  # What the scheduler calls the cluster.
     version: str | None = None
     services: tuple[Service, ...] = ()
     queues: tuple[Queue, ...] = ()
@@ -42,6 +46,7 @@ class Cluster:
     shares: tuple[Share, ...] = ()
     probes: tuple[Probe, ...] = ()  # One for each machine that was asked, whether or not it answered.
     baseline: "Cluster | None" = None
+    maintenance: re.Pattern[str] | None = None  # From --maintenance.
     sources: Mapping[str, Source] = field(default_factory=dict)
     damaged_files: tuple[str, ...] = ()  # A sentence about each saved file that could not be used.
     # The inventory's view, keyed by the scheduler's name for a node where it has one.
@@ -95,6 +100,19 @@ class Cluster:
     @cached_property
     def expected_nodes(self) -> tuple[ExpectedNode, ...]:
         return tuple(node for name, node in self.expectations.items() if name in self.listed)
+
+    @property
+    def baseline_nodes(self) -> tuple[Node, ...]:
+        return self.baseline.nodes if self.baseline else ()
+
+    @property
+    def baseline_queues(self) -> tuple[Queue, ...]:
+        return self.baseline.queues if self.baseline else ()
+
+    @cached_property
+    def names_in_queues(self) -> frozenset[str]:
+        """A queue can name a node that the node list hides, such as a cloud node that is off."""
+        return frozenset(name for queue in self.queues for name in queue.nodes)
 
     @cached_property
     def recent(self) -> tuple[Job, ...]:

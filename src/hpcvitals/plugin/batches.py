@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace as replace_fields
@@ -11,6 +12,7 @@ from hpcvitals.model import Cluster, Source
 from hpcvitals.plugin.catalogue import Check
 from hpcvitals.plugin.selection import Selection, name_of
 from hpcvitals.plugin.settings import Values, resolver
+from hpcvitals.plugin.waiving import Waivers
 from hpcvitals.text import count, listing
 
 
@@ -23,12 +25,20 @@ class Batch:
     settings: Callable[[str | None], Values]
     setting: Callable[..., Any]  # Any check's setting, for the fixture of that name.
     label: str
+    waivers: Waivers
     subjects: Sequence[Any] = ()
+    switched_off: Sequence[str] = ()  # Nodes.
+    past: "Batch | None" = None  # The same check on the baseline.
+    is_past: bool = False
     failed_source: Source | None = None
     not_covered: str | None = None
 
     def __repr__(self) -> str:
         return f"<{self.check.id} on {self.label}>"
+
+    @cached_property
+    def by_name(self) -> dict[str, Any]:
+        return {name_of(subject): subject for subject in self.subjects}
 
     def one_by_one(self) -> list["Batch"]:
         return [replace(self, subjects=(one,), label=name_of(one)) for one in self.subjects] or [self]
@@ -44,11 +54,12 @@ def plan_batches(
     selection: Selection,
     overrides: Mapping[str, Any],
     setting: Callable[..., Any],
+    waivers: Waivers,
 ) -> Iterator[Batch]:
     cluster = target.cluster
     settings = resolver(check, target.plan, overrides)
-    batch = Batch(check, cluster, settings, setting, label=cluster.name)
-    if not selection.takes(check.subject):
+    batch = Batch(check, cluster, settings, setting, label=cluster.name, waivers=waivers)
+    if not selection.takes(check):
         yield batch
         return
     hosts = target.plan.hosts if check.on_nodes else ()
@@ -60,9 +71,9 @@ def plan_batches(
     if absent := next((source for source in needed if source.status == "absent"), None):
         yield replace(batch, label=absent.name, not_covered=absent.gap)
         return
-    subjects = selection.subjects(cluster, check.subject)
+    subjects = selection.subjects(check, cluster)
     own_data_whole = all(s.status == "ok" and not s.unreadable for s in needed[: 2 if check.on_nodes else 1])
-    if not subjects and own_data_whole and (selection.subject or selection.limit):
+    if not subjects and own_data_whole and not selection.everything:
         yield batch  # Nothing of this kind was asked about, so its other sources do not matter.
         return
     needed += [cluster.source(name) for name in check.optional]
@@ -72,9 +83,28 @@ def plan_batches(
     if partial := next((source for source in needed if source.unreadable), None):
         yield replace(batch, label=partial.name, failed_source=_partly_failed(partial))
 
-    if check.on_nodes:
+    if check.on_nodes and hosts:
         wanted = [node for node in subjects if settings(node.name)["enabled"]]
-        if off := len(subjects) - len(wanted):
-            yield replace(batch, label="off", not_covered=f"switched off for {count(off, 'node')}")
+        if len(wanted) < len(subjects):
+            off = [node.name for node in subjects if not settings(node.name)["enabled"]]
+            yield replace(
+                batch, label="off", not_covered=f"switched off for {count(len(off), 'node')}", switched_off=off
+            )
         subjects = wanted
     yield replace(batch, subjects=subjects)
+
+
+def past_batch(
+    check: Check,
+    target: Target,
+    selection: Selection,
+    overrides: Mapping[str, Any],
+    setting: Callable[..., Any],
+) -> Batch | None:
+    """The check on the baseline, with today's settings. None if it has nothing to judge there."""
+    if not (baseline := target.cluster.baseline):
+        return None
+    batches = plan_batches(
+        check, replace(target, cluster=baseline), selection, overrides, setting, Waivers((), baseline)
+    )
+    return next((replace(batch, label="baseline", is_past=True) for batch in batches if batch.subjects), None)

@@ -24,6 +24,8 @@ SUBJECTS = {
     "queue": ("queues",),
     "node": ("nodes",),
     "expected_node": ("inventory", "nodes"),
+    "baseline_node": ("baseline", "nodes"),
+    "baseline_queue": ("baseline", "queues"),
     "probe": ("probes",),
     "job": ("jobs",),
     "user": ("jobs",),
@@ -37,6 +39,10 @@ MARKERS = (
 )
 _MARKS = [re.split("[(:]", marker)[0] for marker in MARKERS]
 _SEVERITY = variables.one_of("critical", "warning", "notice")
+
+
+def kind_of(subject: str) -> str:
+    return "node" if subject == "probe" else subject.rpartition("_")[2]
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,12 @@ class Check:
 
     @property
     def on_nodes(self) -> bool:
-        return self.subject in ("node", "expected_node", "probe")
+        return self.kind == "node"
+
+    @property
+    def kind(self) -> str:
+        """What its findings are about."""
+        return kind_of(self.subject)
 
 
 def _signed(value: Any) -> float:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,31 +10,20 @@ import msgspec
 import pytest
 
 from hpcvitals.errors import InputError
-from hpcvitals.loading import Target
 from hpcvitals.model import Node
-from hpcvitals.plugin.batches import Batch, plan_batches
+from hpcvitals.plugin.batches import Batch, past_batch, plan_batches
 from hpcvitals.plugin.catalogue import Check, describe, subject_of
 from hpcvitals.plugin.fixtures import BATCH, OURS
 from hpcvitals.plugin.gathering import Totals
 from hpcvitals.plugin.judging import Tally, judge, record, start_tally
-from hpcvitals.plugin.selection import Selection
+from hpcvitals.plugin.selection import name_of
 from hpcvitals.plugin.settings import resolver
+from hpcvitals.plugin.work import Work
 from hpcvitals.results import Results
 from hpcvitals.text import count, listing, printable
 from hpcvitals.verdicts import CannotTell
 
 _TALLY = pytest.StashKey[Tally]()
-
-
-@dataclass(frozen=True)
-class Work:
-    targets: list[Target]
-    selection: Selection = field(default_factory=Selection)
-    overrides: dict[str, str] = field(default_factory=dict)
-    chosen: set[str] | None = None  # Check ids; None for all.
-    sweep: bool = True
-    rerun: list[str] = field(default_factory=list)
-    scope: str | None = None
 
 
 def _batch_of(item: pytest.Item) -> Batch | None:
@@ -50,6 +39,12 @@ def _can_sweep(metafunc: pytest.Metafunc) -> bool:
     return shared and not metafunc.definition.get_closest_marker("parametrize")
 
 
+def _can_look_back(metafunc: pytest.Metafunc) -> bool:
+    """A site's fixture that is made from ours would carry today's data into the baseline."""
+    others = [metafunc._arg2fixturedefs.get(name) for name in metafunc.fixturenames if name not in OURS]
+    return all(OURS.isdisjoint(found[-1].argnames) for found in others if found)
+
+
 class Checker:
     """`get_work` is called only once a check is met, so that other tests never cause a capture."""
 
@@ -60,7 +55,7 @@ class Checker:
         self.problem: InputError | None = None
         self.errors: list[str] = []
         self.results: Results | None = None
-        self._totals = Totals()
+        self.totals = Totals()
         self._awaited: set[str] = set()
         self._resolver = cache(self._make_resolver)
 
@@ -89,7 +84,11 @@ class Checker:
         for position, target in enumerate(work.targets):
             prefix = f"{target.cluster.name}/" if len(work.targets) > 1 else ""
             setting = partial(self._setting, position)
-            for batch in plan_batches(check, target, work.selection, work.overrides, setting):
+            plan = check, target, work.selection, work.overrides, setting
+            if past := past_batch(*plan) if _can_look_back(metafunc) else None:
+                labelled.append((prefix + past.label, past))
+            for batch in plan_batches(*plan, work.waivers[position]):
+                batch = replace(batch, past=past)
                 parts = [batch] if work.sweep and _can_sweep(metafunc) else batch.one_by_one()
                 whole = target.cluster.name
                 labelled += [(part.label if part.label == whole else prefix + part.label, part) for part in parts]
@@ -128,7 +127,9 @@ class Checker:
         fixtures = {name: value for name, value in pyfuncitem.funcargs.items() if name in wanted}
         tally = pyfuncitem.stash[_TALLY] = start_tally(batch)
         error = judge(batch, pyfuncitem.obj, fixtures, tally)
-        serious = [finding for finding in tally.findings if finding.status != "notice"]
+        if batch.is_past:
+            return True
+        serious = [finding for finding in tally.findings if finding.status in ("critical", "unknown", "warning")]
         if tally.findings and not serious:
             pytest.xfail(_digest(tally))
         if error and len(batch.subjects) == 1 and not isinstance(error, SystemExit | pytest.exit.Exception):
@@ -153,14 +154,15 @@ class Checker:
                 record(tally, batch, subject, call.excinfo.value, in_check=False)
         if tally:
             item.stash[_TALLY] = start_tally(batch)  # Drop the findings, of which there may be many.
-            in_worker = hasattr(item.config, "workerinput")
+            if in_worker := hasattr(item.config, "workerinput"):
+                tally.taken = list(map(name_of, tally.taken))
             report.__dict__["hpcvitals"] = msgspec.json.encode(tally) if in_worker else tally
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         tally = report.__dict__.get("hpcvitals")
         if tally is not None and (isinstance(tally, Tally) or self.work):
-            self._totals.add(tally if isinstance(tally, Tally) else msgspec.json.decode(tally, type=Tally))
+            self.totals.add(tally if isinstance(tally, Tally) else msgspec.json.decode(tally, type=Tally))
             self._awaited.discard(report.nodeid)
 
     def finish(self, other_ids: Sequence[str] = ()) -> Results | None:
@@ -168,7 +170,7 @@ class Checker:
         if self.results is None and self.work and not self.problem:
             errors = self.errors + [f"{count(len(self._awaited), 'test')} never ran"] * bool(self._awaited)
             ids = sorted({*self.checks, *other_ids})
-            self.results = self._totals.results(self.work.targets, ids, errors, self.work.rerun, self.work.scope)
+            self.results = self.totals.results(self.work, ids, errors)
         return self.results
 
 

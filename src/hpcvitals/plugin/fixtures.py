@@ -7,6 +7,7 @@ import pytest
 
 from hpcvitals.model import Cluster, ExpectedNode, Job, Node, Probe, Queue, Service, User
 from hpcvitals.plugin.batches import Batch
+from hpcvitals.plugin.catalogue import SUBJECTS
 from hpcvitals.verdicts import CannotTell
 
 BATCH = "hpcvitals_batch"  # The parameter that every check's items have.
@@ -49,6 +50,18 @@ def expected_node(hpcvitals_batch: Batch) -> ExpectedNode:
 
 
 @pytest.fixture
+def baseline_node(hpcvitals_batch: Batch) -> Node:
+    """Each node as it was in the baseline."""
+    return cast(Node, _subject(hpcvitals_batch, "baseline_node"))
+
+
+@pytest.fixture
+def baseline_queue(hpcvitals_batch: Batch) -> Queue:
+    """Each queue as it was in the baseline."""
+    return cast(Queue, _subject(hpcvitals_batch, "baseline_queue"))
+
+
+@pytest.fixture
 def probe(hpcvitals_batch: Batch) -> Probe:
     """Each machine that was probed, login nodes too."""
     return cast(Probe, _subject(hpcvitals_batch, "probe"))
@@ -72,4 +85,4 @@ def setting(hpcvitals_batch: Batch) -> Callable[..., Any]:
     return hpcvitals_batch.setting
 
 
-OURS = {BATCH, "cluster", "service", "queue", "node", "expected_node", "probe", "job", "user", "setting"}
+OURS = {BATCH, "setting", *SUBJECTS}

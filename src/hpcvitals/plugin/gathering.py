@@ -1,15 +1,18 @@
 """Adding the items' tallies up to the results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from hpcvitals import __version__
 from hpcvitals.loading import Target
-from hpcvitals.plugin.catalogue import selector
+from hpcvitals.plugin.catalogue import kind_of, selector
+from hpcvitals.plugin.coverage import Coverage
 from hpcvitals.plugin.judging import Tally
+from hpcvitals.plugin.resuming import resumable
 from hpcvitals.plugin.views.cluster import cluster_view
+from hpcvitals.plugin.work import Work
 from hpcvitals.results import WORST_FIRST, CheckResult, Finding, Gap, Results, SourceResult, Status
 from hpcvitals.text import count, listing, natural_key, printable
 
@@ -18,11 +21,17 @@ class Totals:
     def __init__(self) -> None:
         self._checks: dict[str, CheckResult] = {}
         self._findings: list[Finding] = []
+        self._earlier: list[Finding] = []  # The baseline's.
+        self._tallies: list[Tally] = []
         self._waved_through: Counter[str] = Counter()
         self._skips: Counter[tuple[str, str, str]] = Counter()
         self._gaps: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def add(self, tally: Tally) -> None:
+        if tally.is_past:
+            self._earlier += [finding for finding in tally.findings if finding.status != "unknown"]
+            return
+        self._tallies.append(tally)
         new = tally.check
         total = self._checks.setdefault(new.id, replace(new, passed=0, failed=0, skipped=0, unknown=0))
         total.passed += new.passed
@@ -40,7 +49,7 @@ class Totals:
     def _not_covered(self, targets: list[Target], ids: Collection[str]) -> Iterator[Gap]:
         gaps = defaultdict(set, {key: set(checks) for key, checks in self._gaps.items()})
         for (cluster, check, reason), times in self._skips.items():
-            noun = self._checks[check].subject.replace("_", " ")
+            noun = kind_of(self._checks[check].subject)
             gaps[cluster, f"{reason} ({count(times, noun)})"].add(check)
         for target in targets:
             for reason in _gaps_in_data(target, ids):
@@ -48,15 +57,26 @@ class Totals:
         for (cluster, reason), checks in sorted(gaps.items(), key=lambda gap: (not gap[1], gap[0])):
             yield Gap(cluster=cluster, reason=reason, checks=sorted(checks))
 
-    def results(
-        self,
-        targets: list[Target],
-        ids: Collection[str],
-        errors: list[str],
-        rerun: list[str],
-        scope: str | None,
-    ) -> Results:
+    def coverage(self, work: Work) -> Coverage:
+        return Coverage([target.cluster for target in work.targets], work.selection, self._tallies)
+
+    def results(self, work: Work, ids: Collection[str], errors: list[str]) -> Results:
         """`ids` are all the checks that were loaded, chosen or not."""
+        results, coverage = self._verdicts(work, ids, errors), self.coverage(work)
+        clusters = [target.cluster for target in work.targets]
+        results.baseline_at = max((cluster.baseline.now for cluster in clusters if cluster.baseline), default=None)
+        results.fixed = _in_order(f for f in self._earlier if coverage.cleared(f.cluster, f.check, f.subject))
+        results.expired_waivers = list(dict.fromkeys(text for waivers in work.waivers for text in waivers.expired()))
+        left_out = [check for check in ids if check not in self._checks] or [work.scope or ""] * work.by_keyword
+        results.fit_to_resume = [
+            resumable(cluster, results, work.selection, coverage, left_out)
+            for cluster in clusters
+            if cluster.maintenance
+        ]
+        return results
+
+    def _verdicts(self, work: Work, ids: Collection[str], errors: list[str]) -> Results:
+        targets = work.targets
         gaps = list(self._not_covered(targets, ids))
         # A damaged file keeps the run from passing even if no check needed it.
         errors = errors + list(dict.fromkeys(printable(e) for target in targets for e in target.cluster.damaged_files))
@@ -70,23 +90,20 @@ class Totals:
             taken_at=max(target.cluster.now for target in targets),
             sources=[source for target in targets for source in _sources(target)],
             checks=[replace(check, selector=selector(key, ids)) for key, check in sorted(self._checks.items())],
-            findings=sorted(
-                self._findings,
-                key=lambda f: (
-                    WORST_FIRST.index(f.status),
-                    f.cluster,
-                    f.check,
-                    natural_key(f.subject),
-                    f.message,
-                ),
-            ),
+            findings=_in_order(self._findings),
             errors=errors,
             not_covered=gaps,
-            clusters=[cluster_view(target.cluster, self._findings, None) for target in targets],
-            rerun=rerun,
-            scope=scope,
+            clusters=[cluster_view(target.cluster, self._findings, work.selection.user) for target in targets],
+            rerun=work.rerun,
+            scope=work.scope,
             version=__version__,
         )
+
+
+def _in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(
+        findings, key=lambda f: (WORST_FIRST.index(f.status), f.cluster, f.check, natural_key(f.subject), f.message)
+    )
 
 
 def _sources(target: Target) -> Iterator[SourceResult]:
@@ -100,8 +117,10 @@ def _sources(target: Target) -> Iterator[SourceResult]:
 
 def _gaps_in_data(target: Target, ids: Collection[str]) -> Iterator[str]:
     for source in target.cluster.sources.values():
-        if source.gap and source.name != "inventory":
+        if source.gap and source.name not in ("inventory", "baseline"):
             yield source.gap
+    if (pattern := target.cluster.maintenance) and not any(node.returning for node in target.cluster.nodes):
+        yield f"--maintenance {pattern.pattern} matches no node's drain reason or reservation"
     if target.ignored_files:
         yield f"files that hpcvitals does not read: {listing(target.ignored_files, 12)}"
     if missing := [check for check in target.site_checks if check not in ids]:

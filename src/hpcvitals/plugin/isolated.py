@@ -17,8 +17,9 @@ from pytest_jsonreport.plugin import JSONReport
 from hpcvitals.errors import InputError
 from hpcvitals.files import bundled, read_file
 from hpcvitals.plugin.catalogue import SUBJECTS, Check, subject_of
-from hpcvitals.plugin.checker import Checker, Work
+from hpcvitals.plugin.checker import Checker
 from hpcvitals.plugin.plain import ISOLATED
+from hpcvitals.plugin.work import Work
 from hpcvitals.results import Results
 
 _DEFINES_TEST = re.compile(rb"^\s*(?:async\s+)?def test", re.MULTILINE)
@@ -90,7 +91,7 @@ class Suite:
         self._pytest(checker, "--json-report-file=none", extra=[json_report])
         if not (results := checker.finish()):
             raise InputError("pytest stopped before it reached any check")
-        return Judged(results, json_report.report or {}, lambda cluster, check, subject: False)
+        return Judged(results, json_report.report or {}, checker.totals.coverage(work).cleared)
 
     def _pytest(self, checker: Checker, *arguments: str, extra: Sequence[object] = ()) -> None:
         root = str(self._root)

@@ -1,7 +1,8 @@
 """Calling a check on its subjects. Both ways of running go through here, so they cannot disagree."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from msgspec import Struct
 
 from hpcvitals.model import SOURCES, Job
 from hpcvitals.plugin.batches import Batch
+from hpcvitals.plugin.excuses import Outcome, excused
 from hpcvitals.plugin.selection import name_of
 from hpcvitals.results import CheckResult, Finding, FindingStatus, Reference
 from hpcvitals.text import printable
-from hpcvitals.verdicts import CannotTell, Fault
+from hpcvitals.verdicts import CannotTell, Verdict
 
 _CAUGHT = (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception)
 
@@ -27,6 +29,9 @@ class Tally(Struct):
     skips: dict[str, int] = {}
     not_covered: str | None = None
     waved_through: int = 0  # Passes of nodes that are down or off, to which most checks do not apply.
+    unjudged: list[str] = []  # Subjects that have no finding, and were not shown to be sound.
+    is_past: bool = False
+    taken: Sequence[Any] = ()  # Its subjects; from an xdist worker, their names.
 
 
 def start_tally(batch: Batch) -> Tally:
@@ -34,11 +39,19 @@ def start_tally(batch: Batch) -> Tally:
     result = CheckResult(
         id=check.id,
         subject=check.subject,
+        needs=list(check.needs),
         meaning=check.meaning,
         advice=check.advice,
         remedies=check.remedies,
     )
-    tally = Tally(batch.cluster.name, result, not_covered=batch.not_covered)
+    tally = Tally(
+        batch.cluster.name,
+        result,
+        not_covered=batch.not_covered,
+        unjudged=list(batch.switched_off),
+        is_past=batch.is_past,
+        taken=batch.subjects,
+    )
     if source := batch.failed_source:
         result.unknown = 1
         what = ("all of " if source.unreadable else "") + SOURCES.get(source.name, source.name)
@@ -70,43 +83,67 @@ def _crash_message(error: BaseException) -> str:
     return f"the check raised {type(error).__name__}{place}: {error}"
 
 
-def record(tally: Tally, batch: Batch, subject: Any, error: BaseException, in_check: bool = True) -> None:
-    """Count the exception that ended one subject's verdict. Only the check itself can find a fault."""
-    check = batch.check
-    if isinstance(error, pytest.skip.Exception):
-        reason = printable(str(error.msg or "skipped"))
-        tally.skips[reason] = tally.skips.get(reason, 0) + 1
-        tally.check.skipped += 1
-        return
-    name, cause, caused_by = name_of(subject), None, None
+def _outcome(batch: Batch, subject: Any, error: BaseException, in_check: bool = True) -> Outcome:
+    """Only the check itself can find a fault."""
+    check, name = batch.check, name_of(subject)
+    said = error if isinstance(error, Verdict) else Verdict("")
     status: FindingStatus = "unknown"
     if in_check and isinstance(error, AssertionError | pytest.fail.Exception):
-        tally.check.failed += 1
         status = batch.settings(name if check.on_nodes else None)["severity"]
-        if isinstance(error, Fault):
-            message, cause, caused_by = str(error), error.cause, error.caused_by
-        else:
-            message = _assertion_message(error, check.meaning)
+        message = str(error) if isinstance(error, Verdict) else _assertion_message(error, check.meaning)
     else:
-        tally.check.unknown += 1
         message = str(error) if isinstance(error, CannotTell) else _crash_message(error)
-        if isinstance(error, CannotTell):
-            cause, caused_by = error.cause, error.caused_by
     job = subject if isinstance(subject, Job) else None
     finding = Finding(
-        cluster=tally.cluster,
+        cluster=batch.cluster.name,
         check=check.id,
         subject=name,
-        kind="node" if check.on_nodes else check.subject,
+        kind=check.kind,
         status=status,
         message=printable(message),
-        cause=printable(cause) if cause else None,
-        caused_by=Reference(*caused_by) if caused_by else None,
+        cause=printable(said.cause) if said.cause else None,
+        caused_by=Reference(*said.caused_by) if said.caused_by else None,
         owner=job.user if job else None,
         job_name=job.name if job else None,
         array_id=job.array_id if job and job.tasks != 1 else None,
     )
-    tally.findings.append(finding)
+    return finding, said.extent
+
+
+def _in_baseline(past: Batch, function: Callable[..., Any], arguments: dict[str, Any], name: str) -> Outcome | None:
+    if (subject := past.by_name.get(name)) is None:
+        return None
+    then = {"cluster": past.cluster} if "cluster" in arguments else {}
+    try:
+        function(**arguments | then | {past.check.subject: subject})
+    except pytest.skip.Exception:
+        return None
+    except _CAUGHT as error:
+        return _outcome(past, subject, error)
+    return None
+
+
+def record(
+    tally: Tally,
+    batch: Batch,
+    subject: Any,
+    error: BaseException,
+    in_check: bool = True,
+    in_baseline: Callable[[], Outcome | None] | None = None,
+) -> None:
+    """Count the exception that ended one subject's verdict."""
+    if isinstance(error, pytest.skip.Exception):
+        reason = printable(str(error.msg or "skipped"))
+        tally.skips[reason] = tally.skips.get(reason, 0) + 1
+        tally.check.skipped += 1
+        tally.unjudged.append(name_of(subject))
+        return
+    outcome = _outcome(batch, subject, error, in_check)
+    if outcome[0].status == "unknown":
+        tally.check.unknown += 1
+    else:
+        tally.check.failed += 1
+    tally.findings.append(excused(outcome, batch.waivers, in_baseline))
 
 
 def judge(batch: Batch, function: Callable[..., Any], fixtures: dict[str, Any], tally: Tally) -> BaseException | None:
@@ -125,9 +162,12 @@ def judge(batch: Batch, function: Callable[..., Any], fixtures: dict[str, Any], 
             if (returned := function(**arguments)) is not None:
                 raise CannotTell(f"the check returned a {type(returned).__name__}; it should assert")
             tally.check.passed += 1
-            if kind == "node" and not subject.running:
-                tally.waved_through += 1
+            if kind == "node" and (not subject.running or subject.in_maintenance):
+                tally.waved_through += not subject.running
+                if subject.state == "down" or subject.in_maintenance:
+                    tally.unjudged.append(subject.name)
         except _CAUGHT as error:
-            record(tally, batch, subject, error)
+            earlier = partial(_in_baseline, batch.past, function, arguments, name_of(subject)) if batch.past else None
+            record(tally, batch, subject, error, in_baseline=earlier)
             last = error
     return last

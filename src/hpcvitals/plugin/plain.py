@@ -13,10 +13,12 @@ from hpcvitals.capture.snapshot import write_snapshot
 from hpcvitals.errors import InputError
 from hpcvitals.files import bundled
 from hpcvitals.loading import Origin, load
+from hpcvitals.loading.comparison import Comparison
 from hpcvitals.plugin.catalogue import MARKERS
-from hpcvitals.plugin.checker import Checker, Work
+from hpcvitals.plugin.checker import Checker
 from hpcvitals.plugin.selection import Selection
 from hpcvitals.plugin.settings import parse_overrides, validate
+from hpcvitals.plugin.work import Work
 from hpcvitals.results import EXIT_CODES, Results
 
 ISOLATED = "hpcvitals-isolated"  # The name of the plugin that `hpcvitals run` drives pytest with.
@@ -52,21 +54,28 @@ class _Plain:
         origin = self._origin = Origin.from_options(given)
         if from_controller := getattr(self._config, "workerinput", {}).get("hpcvitals_snapshot"):
             origin.snapshots = [Path(from_controller)]
+        comparison = Comparison.from_options(given, origin)
         recordings = origin.recordings()
         if origin.live and self._config.pluginmanager.has_plugin("dsession"):  # xdist: capture once for all.
             folder = tempfile.TemporaryDirectory()
             self._config.add_cleanup(folder.cleanup)
             self._shared_snapshot = Path(folder.name, "snapshot.zip")
             write_snapshot(self._shared_snapshot, recordings)
-        targets = load(recordings, origin)
-        narrowed = {"-k": given.keyword or None, "--limit": given.limit, "--subject": given.subject}
+        targets = comparison.apply(load(recordings, origin))
         return Work(
             targets,
-            Selection.make(given.limit, given.subject, origin.site, [target.cluster for target in targets]),
+            Selection.from_options(given, origin.site, [target.cluster for target in targets]),
             parse_overrides(given.set or ()),
             sweep=given.sweep,
-            rerun=["hpcvitals", "run", *origin.arguments, *(f"--set={value}" for value in given.set or ())],
-            scope=options.scope(narrowed),
+            rerun=[
+                "hpcvitals",
+                "run",
+                *origin.arguments,
+                *comparison.arguments,
+                *(f"--set={value}" for value in given.set or ()),
+            ],
+            scope=options.scope(given.keyword, given),
+            by_keyword=bool(given.keyword),
         )
 
     def _ids_nearby(self) -> list[str]:

@@ -1,5 +1,6 @@
-"""Which checks and subjects a run takes: -k, --limit and --subject."""
+"""Which checks and subjects a run takes: -k, --limit, --subject and --user."""
 
+from argparse import Namespace
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,8 @@ from _pytest.mark.expression import Expression
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Site
 from hpcvitals.loading.limit import limited
-from hpcvitals.model import Cluster, Job
-from hpcvitals.plugin.catalogue import SUBJECTS
+from hpcvitals.model import Cluster, Job, Node
+from hpcvitals.plugin.catalogue import SUBJECTS, Check, kind_of
 
 
 def choose_checks(expression: str | None, ids: Collection[str]) -> set[str]:
@@ -30,12 +31,19 @@ def choose_checks(expression: str | None, ids: Collection[str]) -> set[str]:
 
 
 def name_of(subject: Any) -> str:
-    return subject.id if isinstance(subject, Job) else str(subject.name)
+    return subject.id if isinstance(subject, Job) else subject if isinstance(subject, str) else str(subject.name)
 
 
-def _all_subjects(cluster: Cluster, kind: str) -> Sequence[Any]:
-    subjects: Sequence[Any] = (cluster,) if kind == "cluster" else getattr(cluster, kind + "s")
+def all_subjects(cluster: Cluster, fixture: str) -> Sequence[Any]:
+    subjects: Sequence[Any] = (cluster,) if fixture == "cluster" else getattr(cluster, fixture + "s")
     return subjects
+
+
+def subjects_of(check: Check, cluster: Cluster) -> Sequence[Any]:
+    """A node check that does without the node list takes the nodes that ended jobs name."""
+    if check.subject == "node" and "nodes" not in check.needs and cluster.source("nodes").status != "ok":
+        return [Node(name=name) for name in sorted({name for job in cluster.recent for name in job.nodes})]
+    return all_subjects(cluster, check.subject)
 
 
 @dataclass(frozen=True)
@@ -43,28 +51,59 @@ class Selection:
     limit: str | None = None
     subject: str | None = None
     nodes: frozenset[str] | None = None
+    user: str | None = None
 
     @classmethod
-    def make(cls, limit: str | None, subject: str | None, site: Site | None, clusters: list[Cluster]) -> "Selection":
-        nodes = None if limit is None else limited(limit, site, clusters)
-        selection = cls(limit, subject, nodes)
+    def from_options(cls, options: Namespace, site: Site | None, clusters: list[Cluster]) -> "Selection":
+        limit, subject, user = options.limit, options.subject, options.user
+        selection = cls(limit, subject, None if limit is None else limited(limit, site, clusters), user)
         # Where data is missing, the subject may be in it. The unknown verdicts will say so.
-        blind = any(source.status == "failed" for cluster in clusters for source in cluster.sources.values())
-        found = any(selection.subjects(cluster, kind) for cluster in clusters for kind in SUBJECTS)
-        if subject is not None and not found and not blind:
+        if any(source.status == "failed" for cluster in clusters for source in cluster.sources.values()):
+            return selection
+        if user is not None and user not in (users := {one.name for c in clusters for one in c.users}):
+            raise InputError(f"--user {user} has no jobs here, present or ended; {suggest(user, users)}")
+        if subject is not None and not any(selection._has_subject(cluster) for cluster in clusters):
             raise InputError(f"--subject {subject} is no node, job, user, queue or service here")
         return selection
 
-    def takes(self, kind: str) -> bool:
-        """The services stay under --limit, since they say whether anything else can be believed."""
-        return self.nodes is None or kind not in ("queue", "user")
+    def _has_subject(self, cluster: Cluster) -> bool:
+        listed = any(self._narrowed(all_subjects(cluster, name), kind_of(name), cluster) for name in SUBJECTS)
+        return listed or any(self.subject in job.nodes for job in cluster.recent)
 
-    def subjects(self, cluster: Cluster, kind: str) -> Sequence[Any]:
-        subjects = _all_subjects(cluster, kind) if self.takes(kind) else ()
+    @property
+    def everything(self) -> bool:
+        return self.nodes is None and self.subject is None and self.user is None
+
+    def takes(self, check: Check) -> bool:
+        """The services stay under --limit, since they say whether anything else can be believed."""
+        if self.user is not None and check.kind not in ("job", "user") and not check.hurts_jobs:
+            return False
+        return self.nodes is None or check.kind not in ("queue", "user")
+
+    def takes_node(self, name: str) -> bool:
+        return (self.nodes is None or name in self.nodes) and self.subject in (None, name) and self.user is None
+
+    def subjects(self, check: Check, cluster: Cluster) -> Sequence[Any]:
+        return self._narrowed(subjects_of(check, cluster), check.kind, cluster) if self.takes(check) else ()
+
+    def _narrowed(self, subjects: Sequence[Any], kind: str, cluster: Cluster) -> Sequence[Any]:
         if self.nodes is not None and kind == "job":
             subjects = [job for job in subjects if not self.nodes.isdisjoint(job.nodes)]
-        elif self.nodes is not None and kind in ("node", "expected_node", "probe"):
-            subjects = [node for node in subjects if node.name in self.nodes]
+        elif self.nodes is not None and kind in ("node", "queue", "user"):
+            subjects = [node for node in subjects if kind == "node" and node.name in self.nodes]
+        if self.user is not None and (names := _names_touching(self.user, kind, cluster)) is not None:
+            subjects = [subject for subject in subjects if name_of(subject) in names]
         if self.subject is not None:
             subjects = [subject for subject in subjects if name_of(subject) == self.subject]
         return subjects
+
+
+def _names_touching(user: str, kind: str, cluster: Cluster) -> set[str] | None:
+    """The subjects that concern a user's jobs. None if all of this kind do."""
+    jobs = [job for job in cluster.jobs if job.user == user]
+    if kind == "node":
+        names = {name for job in jobs for name in job.nodes}
+        return names | {node.machine for job in jobs for node in cluster.nodes_of(job)}
+    if kind == "queue":
+        return {name for job in jobs if job.state == "pending" for name in job.queues}
+    return {"job": {job.id for job in jobs}, "user": {user}}.get(kind)

@@ -1,5 +1,6 @@
 """A check's settings: from --set, else the node, else the head, else the keyword defaults."""
 
+import fnmatch
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -40,6 +41,11 @@ def validate(
         elif not key.startswith(elsewhere):
             nearest = suggest(name, (PREFIX + valid for valid in (*known, *FIXED, *SCHEDULE, *HEAD_VARIABLES)))
             raise InputError(f"{name} of {owner} is no variable of hpcvitals or of the checks loaded; {nearest}")
+    plans = [site.plan, *(head.plan for head in site.heads)] if site else []
+    for waiver in (waiver for plan in plans for waiver in plan.waivers):
+        for pattern in waiver.check:
+            if not fnmatch.filter([*checks, *uncollected], pattern):
+                raise InputError(f"the waiver of {waiver.title} names no check; {suggest(pattern, checks)}")
     for assignment in assignments:
         [(key, value)] = parse_overrides([assignment]).items()
         name = assignment.partition("=")[0]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from hpcvitals.results import WORST_FIRST, Finding, FindingStatus, Results
-from hpcvitals.text import count, fold, listing, printable
+from hpcvitals.text import count, duration, fold, listing, printable
+from hpcvitals.text.commands import arguments_for
 
 _Key = tuple[str, str, str]  # Cluster, check and subject.
 _MOST_IN_COMMAND = 4000  # Characters of subjects.
@@ -45,6 +46,8 @@ class Group:
 
     @cached_property
     def status(self) -> FindingStatus:
+        if self.first.severity:  # Known or waived, and only lesser findings are shown under it.
+            return self.first.status
         return worst(finding.status for finding in self.everything())
 
     def everything(self) -> Iterator[Finding]:
@@ -88,13 +91,15 @@ def _subject(finding: Finding) -> str:
     return printable(finding.subject)
 
 
-def _by_cause(findings: Iterable[Finding], most_per_check: int, nested: bool = False) -> list[Group]:
+def by_cause(findings: Iterable[Finding], most_per_check: int, nested: bool = False) -> list[Group]:
     groups: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
     for f in findings:
         if f.kind == "source":
             groups[f.cluster, "", f.status, "" if nested else f.cause or f.message].append(f)
         else:  # A check that names no cause has one for each wording, whatever the figures.
-            groups[f.cluster, f.check, f.status, f.cause or re.sub(r"\d+(\.\d+)?", "0", f.message)].append(f)
+            cause = f.cause or re.sub(r"\d+(\.\d+)?", "0", f.message)
+            note = (f.note or "") if f.status == "waived" else (f.note or "").partition(":")[0]
+            groups[f.cluster, f.check, f.status, cause, note, "" if nested else f.change or ""].append(f)
     per_check: dict[tuple[str, ...], list[Group]] = defaultdict(list)
     for key, members in sorted(groups.items(), key=lambda entry: -len(entry[1])):
         per_check[key[:3]].append(Group(members, nested=nested))
@@ -113,6 +118,8 @@ def _root(finding: Finding, index: dict[_Key, Finding]) -> Finding:
         cause = current.caused_by
         if not cause or not (parent := index.get((current.cluster, cause.check, cause.subject))):
             return current
+        if parent.severity and finding.status in ("critical", "unknown", "warning"):
+            return current  # What fails the run must not hide under what does not.
         current = parent
     return finding  # They blame each other.
 
@@ -120,14 +127,14 @@ def _root(finding: Finding, index: dict[_Key, Finding]) -> Finding:
 def group_findings(results: Results, most_per_check: int = 25) -> list[Group]:
     index = {(f.cluster, f.check, f.subject): f for f in results.findings}
     roots = [(finding, _root(finding, index)) for finding in results.findings]
-    groups = _by_cause((finding for finding, root in roots if root is finding), most_per_check)
+    groups = by_cause((finding for finding, root in roots if root is finding), most_per_check)
     home = {id(finding): position for position, group in enumerate(groups) for finding in group.findings}
     following: dict[int, list[Finding]] = defaultdict(list)
     for finding, root in roots:
         if root is not finding:
             following[home[id(root)]].append(finding)
     for position, findings in following.items():
-        groups[position].consequences = sorted(_by_cause(findings, most_per_check, nested=True), key=_urgency)
+        groups[position].consequences = sorted(by_cause(findings, most_per_check, nested=True), key=_urgency)
     return sorted(groups, key=_urgency)
 
 
@@ -135,6 +142,23 @@ def _urgency(group: Group) -> tuple[object, ...]:
     kinds = ("service", "source", "cluster", "node", "queue", "user", "job")
     kind = kinds.index(group.first.kind) if group.first.kind in kinds else len(kinds)
     return WORST_FIRST.index(group.status), kind, group.first.check, group.mixed, -len(group.findings)
+
+
+def remarks(group: Group, results: Results) -> str:
+    """What the state file, the baseline and the waivers say of it."""
+    first, said = group.first, []
+    if first.change == "new" and not group.mixed:
+        said.append("new")
+    elif seen := min((finding.first_seen for finding in group.findings if finding.first_seen), default=None):
+        said.append(f"ongoing for {duration(results.taken_at - seen)}")
+    elif results.baseline_at and not first.severity and not first.note and first.kind != "source":
+        said.append("new since the baseline")
+    if first.severity:
+        said.append(f"otherwise {first.severity}")
+    if first.note and not group.mixed:
+        alone = len(group.findings) == 1 or first.status == "waived"
+        said.append(shorten(first.note, 200) if alone else first.note.partition(":")[0])
+    return printable("; ".join(said))
 
 
 def remedies(group: Group, results: Results) -> list[tuple[str, str]]:
@@ -145,12 +169,7 @@ def remedies(group: Group, results: Results) -> list[tuple[str, str]]:
     if not check or not cluster or first.status == "unknown" or group.mixed:
         return []
     names = list(dict.fromkeys(printable(finding.array_id or finding.subject) for finding in group.findings))
-    if first.kind not in ("node", "job"):
-        arguments = list(map(shlex.quote, names))
-    elif cluster.separator is None:
-        arguments = [shlex.quote(fold(names) if first.kind == "node" else ",".join(names))]
-    else:
-        arguments = [cluster.separator.join(map(shlex.quote, names))]
+    arguments = arguments_for(names, first.kind, cluster.separator)
     if sum(map(len, arguments)) > _MOST_IN_COMMAND:
         return []
     return [

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from hpcvitals.files import bundled
-from hpcvitals.reports import groups, verdict
+from hpcvitals.reports import groups, resuming, verdict
 from hpcvitals.results import WORST_FIRST, ClusterView, NodeView, Results
 from hpcvitals.text import count, fold, printable, size
 
@@ -31,6 +31,7 @@ def _environment() -> Environment:
     environment.filters.update(
         count=count,
         size=size,
+        fold=fold,
         short_name=_short_name,
         label=groups.label,
         shorten=groups.shorten,
@@ -61,7 +62,7 @@ def _context(results: Results) -> dict[str, Any]:
     found = groups.group_findings(results)
     flagged: dict[tuple[str, str], str] = {}
     for finding in sorted(results.findings, key=lambda finding: WORST_FIRST.index(finding.status)):
-        if finding.kind == "node":
+        if finding.kind == "node" and not finding.severity:
             flagged.setdefault((finding.cluster, finding.subject), finding.status)
     return {
         "results": results,
@@ -77,11 +78,15 @@ def _context(results: Results) -> dict[str, Any]:
         "several": len(results.clusters) > 1,
         "most_rows": min(500, max(10, _MOST_ROWS // max(1, sum(1 + len(g.consequences) for g in found)))),
         "racks": _racks,
+        "fixed": groups.by_cause(results.fixed, 5),
+        "remarks": lambda group: groups.remarks(group, results),
+        "held_back": resuming.held_back,
+        "assurance": lambda resumable: resuming.assurance(resumable, results),
         "remedies": lambda group: groups.remedies(group, results),
         "rerun": lambda group: groups.rerun_command(group, results),
     }
 
 
-def render(results: Results, *templates: str) -> list[str]:
-    context = _context(results)
+def render(results: Results, *templates: str, **extra: Any) -> list[str]:
+    context = _context(results) | extra
     return [_environment().get_template(name).render(context) for name in templates]

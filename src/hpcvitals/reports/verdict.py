@@ -35,6 +35,10 @@ def status_line(results: Results) -> str:
             parts.append(f"{sum(node.state == 'up' for node in nodes):,} of {count(len(nodes), 'node')} up")
         elif all(source.ok for source in results.sources):
             parts.append("no node list")
+    if results.fixed:
+        parts.append(f"{len(results.fixed):,} fixed")
+    if returning := sum(len(r.nodes) + len(r.held_back) for r in results.fit_to_resume):
+        parts.append(f"{sum(len(r.nodes) for r in results.fit_to_resume):,} of {returning:,} fit to resume")
     if failed := [source.name for source in results.sources if not source.ok]:
         parts.append(f"could not read {listing(list(dict.fromkeys(failed)), 3)}")
     if results.scope:

@@ -46,6 +46,7 @@ class CheckResult(Struct, kw_only=True):
     unknown: int = 0
     judged: bool = True  # It reached a verdict on something that had the data.
     subject: str = "node"
+    needs: list[str] = []  # Sources.
     meaning: str = ""
     advice: str = ""
     remedies: dict[str, str] = {}  # A key of ClusterView.commands, and when to use it.

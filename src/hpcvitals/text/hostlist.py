@@ -41,6 +41,12 @@ def expand(text: str) -> tuple[str, ...]:
         raise ValueError(f"{text[:60]} is not a valid node range") from error
 
 
+def expand_typed(text: str) -> tuple[str, ...]:
+    """A range as people type it: also with blanks, and as Ansible writes it, [01:04]."""
+    joined = re.sub(r"\s*([,\[:!&^-])\s*|\s+(?=\])", r"\1", text.strip())
+    return expand(re.sub(r"(?<=\d):(?=\d)", "-", re.sub(r"\s+", ",", joined)))
+
+
 def natural_key(name: str) -> list[str]:
     """Sorts n2 before n10."""
     return [part.rjust(20, "0") if part.isdigit() else part for part in re.split(r"([0-9]+)", name)]

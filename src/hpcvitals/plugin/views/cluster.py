@@ -26,7 +26,12 @@ def capacity(nodes: Iterable[Node], resource: str) -> Capacity | None:
         found.used += used
         if node.state == "up":
             found.free += total - used
-        elif node.in_maintenance or node.state in ("maintenance", "off") or node.transition == "rebooting":
+        elif (
+            node.in_maintenance
+            or node.state in ("maintenance", "off")
+            or node.transition == "rebooting"
+            or (node.returning and node.running)
+        ):
             found.resting += total - used
         else:
             found.lost += total - used

@@ -1,0 +1,58 @@
+"""What a run showed to be sound. That a finding is absent is not enough: its check may not have looked."""
+
+from collections import defaultdict
+from functools import cache
+
+from hpcvitals.model import Cluster
+from hpcvitals.plugin.catalogue import kind_of
+from hpcvitals.plugin.judging import Tally
+from hpcvitals.plugin.selection import Selection, all_subjects, name_of
+from hpcvitals.results import CheckResult
+
+_Key = tuple[str, str]  # Cluster and check.
+
+
+class Coverage:
+    def __init__(self, clusters: list[Cluster], selection: Selection, tallies: list[Tally]) -> None:
+        self._clusters = {cluster.name: cluster for cluster in clusters}
+        self._selection = selection
+        self._tallies: dict[_Key, list[Tally]] = defaultdict(list)
+        for tally in tallies:
+            self._tallies[tally.cluster, tally.check.id].append(tally)
+        self._names = cache(self._subject_names)
+        self.unjudged = cache(self._unjudged)
+        self._facts = cache(self._about)
+
+    def _subject_names(self, cluster: str, fixture: str) -> frozenset[str]:
+        return frozenset(map(name_of, all_subjects(self._clusters[cluster], fixture)))
+
+    def _unjudged(self, cluster: str, check: str) -> frozenset[str]:
+        return frozenset(name for tally in self._tallies[cluster, check] for name in tally.unjudged)
+
+    def _about(self, cluster: str, check: str) -> tuple[CheckResult, set[str], set[str], bool, bool]:
+        """The check, the subjects that it took and that it faulted, and whether it ran and had all its data."""
+        tallies = self._tallies[cluster, check]
+        taken = {name for tally in tallies for name in map(name_of, tally.taken)}
+        faulted = {finding.subject for tally in tallies for finding in tally.findings}
+        blind = any(finding.kind == "source" for tally in tallies for finding in tally.findings)
+        return tallies[0].check, taken, faulted, any(not tally.not_covered for tally in tallies), not blind
+
+    def cleared(self, cluster: str, check: str, subject: str) -> bool:
+        if not self._tallies.get((cluster, check)):
+            return False
+        about, taken, faulted, ran, whole = self._facts(cluster, check)
+        if subject in faulted or subject in self.unjudged(cluster, check):
+            return False
+        if subject in taken:
+            return True
+        if subject in self._clusters[cluster].sources and subject not in self._names(cluster, about.subject):
+            source = self._clusters[cluster].source(subject)
+            return source.status != "failed" and not source.unreadable
+        return ran and whole and self._is_gone(cluster, about.subject, subject)
+
+    def _is_gone(self, cluster: str, fixture: str, subject: str) -> bool:
+        if kind_of(fixture) != "node":
+            return self._selection.everything and subject not in self._names(cluster, fixture)
+        # A node that was not probed, or that only dropped off the scheduler's list, is still there.
+        there = any(subject in self._names(cluster, name) for name in (fixture, "node", "expected_node"))
+        return self._selection.takes_node(subject) and not there and not self._clusters[cluster].parts_of(subject)

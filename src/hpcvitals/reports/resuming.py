@@ -1,0 +1,27 @@
+"""The nodes that are fit to resume, in words."""
+
+from collections import defaultdict
+
+from hpcvitals.results import Results, Resumable
+from hpcvitals.text import fold
+
+
+def assurance(resumable: Resumable, results: Results) -> str:
+    """What the verdict rests on."""
+    if len(resumable.not_probed) == len(resumable.nodes):
+        probed = "not probed, so judged only on what the scheduler knows"
+    else:
+        probed = f"probed, but for {fold(resumable.not_probed, most=60)}" if resumable.not_probed else "probed"
+    return probed + ("" if results.baseline_at else "; with no baseline, an overwritten drain reason cannot be seen")
+
+
+def held_back(resumable: Resumable, most: int) -> list[tuple[str, str]]:
+    """The nodes that are not, and why: the commonest reasons first."""
+    alike = defaultdict(list)
+    for name, why in resumable.held_back.items():
+        alike[why].append(name)
+    found = sorted(alike.items(), key=lambda entry: -len(entry[1]))
+    if len(found) > most:
+        rest = [name for _, names in found[most - 1 :] for name in names]
+        found = [*found[: most - 1], ("for various reasons, which results.json lists", rest)]
+    return [(fold(names, most=60), why) for why, names in found]
