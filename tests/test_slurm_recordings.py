@@ -84,7 +84,7 @@ def test_reservations(path):
 def test_fairshare(path):
     shares = {(share.kind, share.name): share for share in read_cluster(path).shares}
     assert (shares["user", "dave"].parent, shares["account", "biology"].parent) == ("biology", "root")
-    assert shares["user", "dave"].target == 0.5
+    assert shares["user", "dave"].target == pytest.approx(1 / 6, abs=1e-5)  # Half of a third.
     assert len(shares) == 8
 
 

@@ -1,21 +1,22 @@
-"""`sacct -P` and `sshare -P`."""
+"""`sacct -P`."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from contextlib import suppress
 from datetime import timedelta
 
-from msgspec.structs import replace
-
-from hpcvitals.model import Job, Share
+from hpcvitals.model import Job
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Reading
 from hpcvitals.schedulers.slurm import values
+from hpcvitals.schedulers.slurm.attempts import Accounting
 from hpcvitals.schedulers.slurm.job_states import Identity, Meaning, meaning
 from hpcvitals.schedulers.slurm.jobs import make_job
 from hpcvitals.schedulers.slurm.tables import Header, Row, rows
-from hpcvitals.schedulers.slurm.values import duration, given, integer
-from hpcvitals.text.reading import parse_size
+from hpcvitals.schedulers.slurm.usage import Step, with_usage
+from hpcvitals.schedulers.slurm.values import duration, given, integer, measured
+
+_TOTAL_MEMORY = re.compile(r"(?<![^,])mem=([^,]+)")
+_TOTAL_CPU = re.compile(r"(?<![^,])cpu=([^,]+)")
 
 
 def recorded_meaning(state: str, has_ended: bool, has_nodes: bool) -> Meaning:
@@ -26,9 +27,9 @@ def recorded_meaning(state: str, has_ended: bool, has_nodes: bool) -> Meaning:
     return found
 
 
-def last_attempts(jobs: Iterable[Job]) -> list[Job]:
-    """With --duplicates a requeued job has a row for each attempt, in order."""
-    return list({job.id: job for job in jobs}.values())
+def recorded_hold(reason: str | None) -> str | None:
+    """Accounting keeps the last reason for which a job was blocked."""
+    return reason if reason and reason.startswith(("JobHeld", "JobHold")) else None
 
 
 def _identity(text: str) -> Identity:
@@ -71,6 +72,11 @@ def _job(job_id: str, row: Row, clock: Clock) -> Job:
         ended=ended,
         elapsed=elapsed,
         time_limit=limit,
+        default_limit="Partition_Limit" in (get("timelimit"), get("timelimitraw")),
+        restarts=integer(get("restarts")),
+        holds=recorded_hold(get("reason")),
+        whole_nodes=get("exclusive") == "NODE",
+        failed_node=get("failednode"),
         cpu_time=duration(get("totalcpu")) or None,  # Zero where the site does not gather it.
         node_count=node_count,
         nodes=nodes,
@@ -80,49 +86,43 @@ def _job(job_id: str, row: Row, clock: Clock) -> Job:
     )
 
 
+def _step(name: str, row: Row, clock: Clock) -> Step:
+    get = row.get
+    largest, totals = measured(get("maxrss")), get("tresusageintot", "")
+    tasks = integer(get("ntasks")) or (1 if name == "batch" else None)
+    if total := _TOTAL_MEMORY.search(totals):
+        all_tasks = max(measured(total[1]) or 0, largest or 0)
+    elif tasks and (mean := measured(get("averss"))):
+        all_tasks = max(mean * tasks, largest or 0)
+    else:  # A step has no more tasks than CPUs, and the extern step has one on each node.
+        most = integer(get("nnodes")) if name == "extern" else None
+        all_tasks = (largest or 0) * (tasks or most or integer(get("alloccpus") or get("ncpus")) or 0)
+    sampled = None
+    if cpu := _TOTAL_CPU.search(totals):
+        with suppress(ValueError):  # Some releases print a counter that has run below zero.
+            sampled = duration(cpu[1])
+    started, ended = clock.time(given(get("start"))), clock.time(given(get("end")))
+    return Step(name, started, ended, largest, all_tasks or None, measured(get("maxvmsize")), sampled)
+
+
 def read_sacct(text: str, header: Header, clock: Clock) -> Reading:
     if "state" not in header.columns:
         raise Damaged("has no State column: add State to sacct's --format", "accounting")
-    reading = Reading("accounting")
-    jobs: list[Job] = []
-    peaks: dict[str, int] = defaultdict(int)
+    reading = Accounting("accounting")
+    attempts: list[tuple[Job, list[Step]]] = []
+    steps_of: dict[str, list[Step]] = {}  # Those of each job's latest attempt.
+    seen = set()
     for line, row in rows(text, header, reading):
-        job_id, is_step, _ = (row.get("jobid") or row.get("jobidraw", "")).strip().partition(".")
+        job_id, _, step = (row.get("jobid") or row.get("jobidraw", "")).strip().partition(".")
         try:
-            if peak := given(row.get("maxrss")):
-                peaks[job_id] = max(peaks[job_id], parse_size(peak.rstrip("?"), 1))
-            if not is_step:
-                jobs.append(_job(job_id, row, clock))
+            if not step:
+                if job_id in seen:
+                    steps_of[job_id] = []
+                seen.add(job_id)
+                attempts.append((_job(job_id, row, clock), steps_of.setdefault(job_id, [])))
+            if step or row.get("maxrss"):  # A site's script may have moved the figure up to the job.
+                steps_of.setdefault(job_id, []).append(_step(step or "batch", row, clock))
         except (ValueError, OverflowError) as error:
             reading.unreadable.append(f"line {line}: {error}")
-    reading.jobs = [replace(j, memory_used=peaks[j.id]) if peaks.get(j.id) else j for j in last_attempts(jobs)]
-    return reading
-
-
-def _number(text: str | None) -> float | None:
-    return number if text and text.strip() and math.isfinite(number := float(text)) else None
-
-
-def read_sshare(text: str, header: Header, clock: Clock) -> Reading:
-    if "account" not in header.columns:
-        raise Damaged("has no Account column: save `sshare -a -l -P`", "fairshare")
-    reading = Reading("fairshare")
-    path: list[tuple[int, str]] = []  # The accounts above this row, with their indents.
-    for line, row in rows(text, header, reading):
-        account, user = row["account"].strip(), row.get("user", "").strip()
-        indent = len(row["account"]) - len(row["account"].lstrip())
-        path = [entry for entry in path if entry[0] < indent]
-        try:
-            share = Share(
-                kind="user" if user else "account",
-                name=user or account,
-                parent=account if user else path[-1][1] if path else None,
-                usage=_number(row.get("rawusage")),
-                usage_share=_number(row.get("normusage")),
-                target=_number(row.get("normshares")),
-            )
-            reading.shares.append(share)
-        except ValueError as error:
-            reading.unreadable.append(f"line {line}: {error}")
-        path += [] if user else [(indent, account)]
+    reading.take(with_usage(job, steps) for job, steps in attempts)
     return reading

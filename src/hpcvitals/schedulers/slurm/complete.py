@@ -10,8 +10,10 @@ from hpcvitals.capture.recording import Recording
 from hpcvitals.model import Job, Node, Queue, Source
 from hpcvitals.schedulers.interface import Draft
 from hpcvitals.schedulers.slurm import values
+from hpcvitals.schedulers.slurm.attempts import complete_attempts
 from hpcvitals.schedulers.slurm.formats import HIDDEN
 from hpcvitals.schedulers.slurm.node_states import KNOWN_STATES
+from hpcvitals.schedulers.slurm.policies import apply_policies
 from hpcvitals.schedulers.slurm.scontrol_nodes import overtime
 from hpcvitals.schedulers.slurm.services import complete_services
 from hpcvitals.text import count, duration, fold
@@ -142,6 +144,8 @@ def complete(draft: Draft, recording: Recording) -> None:
         draft.queues = [replace(q, overtime=grace) if q.overtime is None else q for q in draft.queues]
     _complete_jobs(draft)
     _complete_nodes(draft)
+    complete_attempts(draft)
+    apply_policies(draft)
     _note_unseen_nodes(draft)
     _note_private_data(draft, recording.user)
     complete_services(draft, live=recording.taken_at is not None)

@@ -13,6 +13,7 @@ from hpcvitals.schedulers.slurm import (
     json_document,
     scontrol_jobs,
     scontrol_nodes,
+    shares,
     squeue,
 )
 from hpcvitals.schedulers.slurm.daemons_text import CONTROLLER, DATABASE
@@ -85,7 +86,7 @@ def _reader(head: str) -> _Reader | None:
     ]
     # squeue's own tables have a JOBID column too, in capitals.
     if (header := find_header(head)) and "JOBID" not in head[: header.end].rstrip().rpartition("\n")[2]:
-        table = accounting.read_sacct if {"jobid", "jobidraw"} & set(header.columns) else accounting.read_sshare
+        table = accounting.read_sacct if {"jobid", "jobidraw"} & set(header.columns) else shares.read_sshare
         found.append((header.end - 1, lambda text, clock: table(text, header, clock)))
     if not found:
         return None

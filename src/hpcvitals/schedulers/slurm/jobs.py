@@ -29,6 +29,9 @@ def make_job(
     gres_per_node: str | None = None,
     gres_per_job: str | None = None,
     licences: str | None = None,
+    failed_node: str | None = None,
+    holds: str | None = None,
+    preemptible: bool = False,
     **fields: Any,
 ) -> Job:
     waiting, over = meaning.state in ("pending", "held"), meaning.state == "ended"
@@ -37,6 +40,7 @@ def make_job(
     others = per_node.others + per_job.others + values.names(licences)
     # For an exiting job that is being requeued, this is still its old deadline and no past event.
     end = clock.past(ended) if over else clock.time(ended if meaning.state == "exiting" else None)
+    queued = clock.past(submitted)
     return Job(
         id=identity.id,
         tasks=identity.tasks,
@@ -49,6 +53,9 @@ def make_job(
         wait=meaning.wait,
         obstacle=meaning.obstacle,
         held_by=meaning.held_by,
+        holds=meaning.reason if meaning.held_by else holds,
+        preemptible=preemptible or "PREEMPTED" in meaning.flags,
+        lost_on=values.names(failed_node),
         cpus=cpus or tres.cpus,
         memory=tres.memory or None,
         # TRES lists GPUs only if the site accounts for them.
@@ -58,7 +65,8 @@ def make_job(
         other_needs=",".join(others) or None,
         node_count=node_count,
         nodes=() if waiting else values.hosts(nodes),
-        submitted=clock.past(submitted),
+        submitted=queued,
+        queued=queued,
         eligible=clock.time(eligible),
         # A waiting job's start is a forecast.
         started=None if waiting else clock.past(started, None if over else elapsed),

@@ -10,9 +10,10 @@ from msgspec import Raw, Struct
 from hpcvitals.model import Share
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Reading
-from hpcvitals.schedulers.slurm import json_jobs, json_nodes
+from hpcvitals.schedulers.slurm import json_accounting, json_jobs, json_nodes
 from hpcvitals.schedulers.slurm.daemons_text import CONTROLLER, DATABASE, controllers
 from hpcvitals.schedulers.slurm.json_values import Number, Words, each, joined, real, whole
+from hpcvitals.schedulers.slurm.shares import Association, whole_cluster_shares
 
 OPENING = re.compile(rb"^[ \t]*\{\s*\"", re.MULTILINE)
 # The PBS commands also print "nodes", but as an object.
@@ -29,6 +30,7 @@ _SOURCES = {
 # Keys with their values, which no text inside a string can imitate: its quotes would be escaped.
 _FROM_ACCOUNTING = rb'"allocation_nodes"\s*:|"type"\s*:\s*"openapi\\?/(dbv0|slurmdbd)|"command"\s*:\s*\[\s*"sacct"'
 _STRING_OR_INFINITY = re.compile(rb'("(?:[^"\\]++|\\.)*+")|-?\b(?:inf|Infinity|nan|NaN)\b')
+_USE_PARENT = 0x7FFFFFFF
 
 
 class _Shares(Struct):
@@ -65,6 +67,7 @@ class _Share(Struct):
     type: Words = None
     usage: Number = None
     usage_normalized: Number = None
+    shares: Number = None
     shares_normalized: Number = None
 
 
@@ -112,8 +115,8 @@ def _read_pings(records: list[Raw], clock: Clock) -> Reading:
 
 
 def _read_shares(records: list[Raw], clock: Clock) -> Reading:
-    def read(share: _Share) -> Share:
-        return Share(
+    def read(share: _Share) -> Association:
+        printed = Share(
             kind="user" if "USER" in joined(share.type) else "account",
             name=share.name,
             parent=share.parent or None,
@@ -121,9 +124,10 @@ def _read_shares(records: list[Raw], clock: Clock) -> Reading:
             usage_share=real(share.usage_normalized),
             target=real(share.shares_normalized),
         )
+        return Association(printed, inherits=whole(share.shares) == _USE_PARENT)
 
     reading = Reading("fairshare")
-    reading.shares += each(records, _Share, reading, read)
+    reading.shares = whole_cluster_shares(each(records, _Share, reading, read))
     return reading
 
 
@@ -150,7 +154,7 @@ def _content(document: _Document, source: str, clock: Clock) -> Reading:
     readers: dict[str, tuple[Callable[[list[Raw], Clock], Reading], list[Raw] | None]] = {
         "nodes": (json_nodes.read_nodes, document.nodes),
         "jobs": (json_jobs.read_jobs, document.jobs),
-        "accounting": (json_jobs.read_accounting, document.jobs),
+        "accounting": (json_accounting.read_accounting, document.jobs),
         "queues": (json_nodes.read_partitions, document.partitions),
         "reservations": (json_nodes.read_reservations, document.reservations),
         "services": (_read_pings, document.pings),

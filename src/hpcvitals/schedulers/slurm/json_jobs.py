@@ -1,18 +1,17 @@
-"""Jobs in JSON, from the controller and from accounting."""
+"""The controller's jobs in JSON."""
 
 from datetime import timedelta
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 
 from hpcvitals.model import Job
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Reading
 from hpcvitals.schedulers.slurm import values
-from hpcvitals.schedulers.slurm.accounting import last_attempts, recorded_meaning
 from hpcvitals.schedulers.slurm.job_states import Identity, identify, meaning
 from hpcvitals.schedulers.slurm.jobs import make_job
 from hpcvitals.schedulers.slurm.json_values import Number, Words, each, joined, mebibytes, whole
-from hpcvitals.schedulers.slurm.values import given, hosts, names
+from hpcvitals.schedulers.slurm.values import hosts, names
 
 
 class _Signal(Struct, gc=False):
@@ -20,7 +19,7 @@ class _Signal(Struct, gc=False):
     signal_id: Number = None
 
 
-class _Exit(Struct, gc=False):
+class Exit(Struct, gc=False):
     """A wrapped wait status, or a code and a signal."""
 
     number: int | None = None
@@ -28,8 +27,8 @@ class _Exit(Struct, gc=False):
     signal: _Signal | None = None
 
 
-def _exit_status(status: int | _Exit | None) -> tuple[int | None, int | None]:
-    if isinstance(status, _Exit):
+def exit_status(status: int | Exit | None) -> tuple[int | None, int | None]:
+    if isinstance(status, Exit):
         if status.number is None:
             signal = whole(status.signal.id or status.signal.signal_id) if status.signal else None
             return whole(status.return_code) or 0, signal or None
@@ -37,7 +36,7 @@ def _exit_status(status: int | _Exit | None) -> tuple[int | None, int | None]:
     return values.exit_status(None if status is None or status < 0 else str(status))
 
 
-def _identity(job_id: int, array: Number, task: Number, tasks: str | None, het: Number, offset: Number) -> Identity:
+def identity(job_id: int, array: Number, task: Number, tasks: str | None, het: Number, offset: Number) -> Identity:
     array_id, het_id = whole(array), whole(het)
     if not array_id and not het_id:
         return Identity(str(job_id))
@@ -46,8 +45,8 @@ def _identity(job_id: int, array: Number, task: Number, tasks: str | None, het: 
     return identify(str(job_id), str(array_id or ""), tasks, str(het_id or ""), str(whole(offset) or 0))
 
 
-def _minutes(value: Number) -> timedelta | None:
-    return timedelta(0, 60 * minutes) if (minutes := whole(value)) else None
+def minutes(value: Number) -> timedelta | None:
+    return timedelta(0, 60 * count) if (count := whole(value)) else None
 
 
 class _Job(Struct, gc=False):
@@ -92,7 +91,11 @@ class _Job(Struct, gc=False):
     required_nodes: Words = None
     excluded_nodes: Words = None
     scheduled_nodes: str | None = None
-    exit_code: int | _Exit | None = None
+    exit_code: int | Exit | None = None
+    batch_flag: bool = True
+    shared: Words = None
+    preemptable_time: Number = None
+    failed_node: str | None = None
 
 
 def _job(job: _Job, clock: Clock) -> Job:
@@ -111,7 +114,7 @@ def _job(job: _Job, clock: Clock) -> Job:
     array = (job.array_job_id, job.array_task_id, job.array_task_string)
     return make_job(
         clock,
-        _identity(job.job_id, *array, job.het_job_id, job.het_job_offset),
+        identity(job.job_id, *array, job.het_job_id, job.het_job_offset),
         found,
         name=job.name,
         user=job.user_name or (None if job.user_id is None else str(whole(job.user_id))),
@@ -124,8 +127,12 @@ def _job(job: _Job, clock: Clock) -> Job:
         ended=end,
         elapsed=elapsed,
         time_suspended=timedelta(0, suspended),
-        time_limit=_minutes(job.time_limit),
+        time_limit=minutes(job.time_limit),
         restarts=whole(job.restart_cnt),
+        interactive=not job.batch_flag,
+        preemptible=bool(whole(job.preemptable_time)),
+        whole_nodes=job.shared in ("none", ["none"]),
+        failed_node=job.failed_node,
         node_count=whole(job.node_count),
         nodes=job.nodes,
         cpus=whole(job.cpus),
@@ -140,137 +147,11 @@ def _job(job: _Job, clock: Clock) -> Job:
         required_nodes=hosts(joined(job.required_nodes)),
         excluded_nodes=hosts(joined(job.excluded_nodes)),
         planned_nodes=hosts(job.scheduled_nodes),
-        exit_status=_exit_status(job.exit_code),
+        exit_status=exit_status(job.exit_code),
     )
 
 
 def read_jobs(records: list[Raw], clock: Clock) -> Reading:
     reading = Reading("jobs", trust=3)
     reading.jobs += each(records, _Job, reading, lambda job: _job(job, clock))
-    return reading
-
-
-class _Count(Struct, gc=False):
-    type: str
-    name: str | None = None
-    count: int | None = None
-
-
-class _Peaks(Struct, gc=False):
-    max: list[_Count] = []
-
-
-class _Tres(Struct, gc=False):
-    allocated: list[_Count] = []
-    requested: list[_Count] | _Peaks = []  # In a step, "requested" is what it consumed.
-
-
-class _Span(Struct, gc=False):
-    seconds: Number = None
-    microseconds: Number = None
-
-
-class _Times(Struct, gc=False):
-    submission: Number = None
-    eligible: Number = None
-    start: Number = None
-    end: Number = None
-    elapsed: Number = None
-    limit: Number = None
-    total: _Span = field(default_factory=_Span)
-
-    def cpu_seconds(self) -> float:
-        return (whole(self.total.seconds) or 0) + (whole(self.total.microseconds) or 0) / 1e6
-
-
-class _Step(Struct, gc=False):
-    time: _Times = field(default_factory=_Times)
-    tres: _Tres = field(default_factory=_Tres)
-
-
-class _Details(Struct, gc=False):
-    """The union of the small objects inside an accounting record."""
-
-    current: Words = None
-    job_id: Number = None
-    task_id: Number = None
-    task: str | None = None
-    job_offset: Number = None
-
-
-class _Record(Struct, gc=False):
-    job_id: int
-    state: _Details
-    name: str | None = None
-    user: str | None = None
-    group: str | None = None
-    account: str | None = None
-    partition: str | None = None
-    nodes: str | None = None
-    allocation_nodes: Number = None
-    restart_cnt: Number = None
-    exit_code: _Exit | None = None
-    array: _Details = field(default_factory=_Details)
-    het: _Details = field(default_factory=_Details)
-    time: _Times = field(default_factory=_Times)
-    tres: _Tres = field(default_factory=_Tres)
-    steps: list[_Step] = []
-
-
-def _task_list(text: str | None) -> str | None:
-    """Some releases leave the waiting tasks as the database's hexadecimal bit map."""
-    if not text or not text.startswith("0x"):
-        return text
-    bits = f"{int(text, 16):b}"[::-1]
-    return ",".join(str(task) for task, bit in enumerate(bits) if bit == "1")
-
-
-def _recorded_exit(job: _Record) -> tuple[int | None, int | None]:
-    """22.05 gives a job that failed the exit code 0, which is no exit code at all."""
-    status = _exit_status(job.exit_code)
-    return status if any(status) or "FAILED" not in joined(job.state.current) else (None, None)
-
-
-def _record(job: _Record, clock: Clock) -> Job:
-    counts = job.tres.allocated or (job.tres.requested if isinstance(job.tres.requested, list) else [])
-    tres = ",".join(f"{c.type}{'/' + c.name if c.name else ''}={c.count}" for c in counts if (c.count or 0) > 0)
-    peaks = [
-        count.count or 0
-        for step in job.steps
-        if isinstance(step.tres.requested, _Peaks)
-        for count in step.tres.requested.max
-        if count.type == "mem"
-    ]
-    cpu_seconds = sum(step.time.cpu_seconds() for step in job.steps) or job.time.cpu_seconds()
-    nodes, elapsed = given(job.nodes), whole(job.time.elapsed)
-    array = (job.array.job_id, job.array.task_id, _task_list(job.array.task))
-    return make_job(
-        clock,
-        _identity(job.job_id, *array, job.het.job_id, job.het.job_offset),
-        recorded_meaning(joined(job.state.current), bool(whole(job.time.end)), nodes is not None),
-        name=job.name,
-        user=job.user or None,
-        group=job.group or None,
-        account=job.account or None,
-        queues=names(job.partition),
-        submitted=whole(job.time.submission),
-        eligible=whole(job.time.eligible),
-        started=whole(job.time.start),
-        ended=whole(job.time.end),
-        elapsed=None if elapsed is None else timedelta(seconds=elapsed),
-        time_limit=_minutes(job.time.limit),
-        restarts=whole(job.restart_cnt),
-        cpu_time=timedelta(seconds=cpu_seconds) or None,
-        memory_used=max(peaks, default=0) or None,
-        node_count=whole(job.allocation_nodes),
-        nodes=nodes,
-        cpus=None,
-        tres=values.tres(tres),
-        exit_status=_recorded_exit(job),
-    )
-
-
-def read_accounting(records: list[Raw], clock: Clock) -> Reading:
-    reading = Reading("accounting", trust=3)
-    reading.jobs = last_attempts(each(records, _Record, reading, lambda job: _record(job, clock)))
     return reading

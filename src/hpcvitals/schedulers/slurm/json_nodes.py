@@ -10,6 +10,7 @@ from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Reading
 from hpcvitals.schedulers.slurm.json_values import Number, Words, Wrapped, each, joined, mebibytes, whole
 from hpcvitals.schedulers.slurm.node_states import make_node
+from hpcvitals.schedulers.slurm.policies import Partitions, Policy
 from hpcvitals.schedulers.slurm.scontrol_nodes import overtime
 from hpcvitals.schedulers.slurm.values import given, gres, hosts, names, tres
 
@@ -98,6 +99,8 @@ class _Part(Struct):
     active: str | None = None
     description: str | None = None
     user: str | None = None
+    exclusive: Words = None
+    tier: Number = None
 
 
 class _Partition(Struct):
@@ -107,17 +110,20 @@ class _Partition(Struct):
     partition: _Part = field(default_factory=_Part)
     maximums: _Part = field(default_factory=_Part)
     minimums: _Part = field(default_factory=_Part)
+    defaults: _Part = field(default_factory=_Part)
+    priority: _Part = field(default_factory=_Part)
+    preempt_mode: Words = None
 
 
 def _count(value: Number | list[str]) -> int | None:
     return None if isinstance(value, list) else whole(value)
 
 
-def _partition(partition: _Partition) -> Queue:
+def _partition(partition: _Partition) -> tuple[Queue, Policy]:
     state, most = joined(partition.partition.state or partition.state).upper(), partition.maximums
     minutes, grace = whole(most.time), most.over_time_limit
     endless = isinstance(grace, Wrapped) and grace.infinite
-    return Queue(
+    queue = Queue(
         name=partition.name,
         open=state == "UP" if state else None,
         state=state or None,
@@ -128,11 +134,21 @@ def _partition(partition: _Partition) -> Queue:
         overtime=overtime("UNLIMITED" if endless else None if whole(grace) is None else str(whole(grace))),
         oversubscription=(whole(most.oversubscribe.jobs) or 1) if isinstance(most.oversubscribe, _Sharing) else 1,
     )
+    default, mode = whole(partition.defaults.time), joined(partition.preempt_mode)
+    # Before 26.05, which has a key for it, OverSubscribe=EXCLUSIVE shows as room for no job.
+    unshared = isinstance(most.oversubscribe, _Sharing) and whole(most.oversubscribe.jobs) == 0
+    return queue, Policy(
+        default_time=timedelta(minutes=default) if default else queue.max_time,
+        whole_nodes=partition.partition.exclusive == "NODE" if partition.partition.exclusive else unshared,
+        preempt_mode=None if mode == "CLUSTER_GLOBAL" else mode,
+        tier=whole(partition.priority.tier) or 0,
+    )
 
 
 def read_partitions(records: list[Raw], clock: Clock) -> Reading:
-    reading = Reading("queues", trust=3)
-    reading.queues += each(records, _Partition, reading, _partition)
+    reading = Partitions("queues", trust=3)
+    for queue, policy in each(records, _Partition, reading, _partition):
+        reading.add(queue, policy)
     return reading
 
 
@@ -154,7 +170,7 @@ def _agreed(span: _Part | None) -> int | None:
     return whole(span.minimum) if span and whole(span.minimum) == whole(span.maximum) else None
 
 
-def _group(group: _Group, clock: Clock) -> tuple[Queue, list[Node]]:
+def _group(group: _Group, clock: Clock) -> tuple[tuple[Queue, Policy], list[Node]]:
     members = group.nodes.nodes if isinstance(group.nodes.nodes, list) else []
     cpus, load, allocated = _agreed(group.cpus), _agreed(group.cpus.load), whole(group.cpus.allocated)
     alone, own = len(members) == 1, gres(str(group.gres.total or ""))
@@ -185,10 +201,10 @@ def _group(group: _Group, clock: Clock) -> tuple[Queue, list[Node]]:
 def read_groups(records: list[Raw], clock: Clock) -> Reading:
     """`sinfo --json` from 23.02 on, which repeats a node for each of its partitions."""
     detail = "sinfo gives groups of nodes, not each node's figures; `scontrol show node` gives the whole"
-    reading = Reading("nodes", detail=detail)
+    reading = Partitions("nodes", detail=detail)
     nodes: dict[str, Node] = {}
-    for queue, members in each(records, _Group, reading, lambda group: _group(group, clock)):
-        reading.queues.append(queue)
+    for (queue, policy), members in each(records, _Group, reading, lambda group: _group(group, clock)):
+        reading.add(queue, policy)
         for node in members:
             seen = nodes.get(node.name, node)
             nodes[node.name] = replace(seen, queues=tuple(dict.fromkeys((*seen.queues, queue.name))))

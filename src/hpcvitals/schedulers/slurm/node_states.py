@@ -24,6 +24,9 @@ KNOWN_STATES = frozenset(
     {"IDLE", "ALLOCATED", "MIXED", "DOWN", "UNKNOWN", "ERROR", "FUTURE"}
     | {"MAINTENANCE", "RESERVED", "REBOOT", "COMPLETING", "DRAIN", "FAIL", "FAILING", "POWERED_DOWN"}
 )
+_NOT_ANSWERING = frozenset(
+    {"NOT_RESPONDING", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED", "INVALID_REG", "FAIL"}
+)
 _OLD_NAMES = {"POWER": "POWERED_DOWN", "MAINT": "MAINTENANCE", "DRAINED": "DRAIN", "DRAINING": "DRAIN"}
 
 
@@ -68,6 +71,15 @@ def _meaning(text: str, has_jobs: bool) -> _Meaning:
     return _Meaning(ordered, state, transition)
 
 
+def _only_rebooted(flags: tuple[str, ...], fields: dict[str, Any]) -> bool:
+    """A drained node is marked down too, but keeps its drain's reason, so there only the times tell."""
+    if "DOWN" not in flags or _NOT_ANSWERING.intersection(flags):
+        return False
+    booted, since = fields.get("booted"), fields.get("since")
+    rebooted_since_drain = "DRAIN" in flags and booted and since and booted >= since
+    return bool(rebooted_since_drain) or "Node unexpectedly re" in (fields.get("reason") or "")  # sinfo cuts it there.
+
+
 def make_node(*, state: str, load: float | None, system: str | None, last_busy: datetime | None, **fields: Any) -> Node:
     flags, meaning, transition = _meaning(state, bool(fields.get("cpus_used")))
     # A dead node keeps its last load, or from 23.11 shows 0.
@@ -81,6 +93,7 @@ def make_node(*, state: str, load: float | None, system: str | None, last_busy: 
         transition=transition,
         transition_since=last_busy if emptied else None,
         in_maintenance="MAINTENANCE" in flags,
+        unexpected_reboot=_only_rebooted(flags, fields),
         reserved="RESERVED" in flags or "PLANNED" in flags,
         load=load if current else None,
         kernel=release[0] if release else None,

@@ -4,19 +4,20 @@ import secrets
 
 from hpcvitals.capture.live import Questions
 from hpcvitals.capture.recording import Command
+from hpcvitals.inventory import Head
 
 # Each of these exists from 20.11 to 26.05.
 _SQUEUE_FIELDS = (
     "JobID ArrayJobID ArrayTaskID HetJobID HetJobOffset UserName GroupName Account Partition State Reason "
     "PriorityLong SubmitTime EligibleTime StartTime EndTime TimeUsed TimeLimit NumNodes NumCPUs MinCpus "
-    "MinMemory NodeList ReqNodes SchedNodes Reservation Licenses Feature RestartCnt exit_code tres-alloc "
-    "tres-per-node tres-per-job Name"
+    "MinMemory NodeList ReqNodes SchedNodes Reservation Licenses Feature RestartCnt BatchFlag exit_code "
+    "tres-alloc tres-per-node tres-per-job Name"
 )
 _SACCT_FIELDS = (
-    "JobID,User,Group,Account,Partition,State,ExitCode,Submit,Eligible,Start,End,Elapsed,Timelimit,"
-    "TotalCPU,AllocCPUS,NNodes,NodeList,ReqMem,MaxRSS,MaxVMSize,AllocTRES,JobName"
+    "JobID,User,Group,Account,Partition,State,Reason,ExitCode,Submit,Eligible,Start,End,Elapsed,Timelimit,"
+    "TotalCPU,AllocCPUS,NNodes,NodeList,ReqMem,MaxRSS,MaxVMSize,TRESUsageInTot,AllocTRES,JobName"
 )
-_ENDED = "BF,CA,CD,DL,F,NF,OOM,PR,TO"
+_ENDED = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,TO"
 _FILTERS = (
     "SQUEUE_ACCOUNT SQUEUE_ARRAY SQUEUE_FORMAT SQUEUE_FORMAT2 SQUEUE_LICENSES SQUEUE_NAMES SQUEUE_PARTITION "
     "SQUEUE_PRIORITY SQUEUE_QOS SQUEUE_SORT SQUEUE_STATES SQUEUE_USERS SQUEUE_FEDERATION SQUEUE_SIBLING "
@@ -25,12 +26,14 @@ _FILTERS = (
 )
 
 
-def questions() -> Questions:
+def questions(head: Head) -> Questions:
     # No text format escapes a job's name, but none can hold a separator that did not exist until now.
     # It must not begin with a digit, which squeue would take for a width.
     sep = f"~{secrets.token_hex(4)}~"
     fields = ",".join(f"{name}:{sep}" for name in _SQUEUE_FIELDS.split())
-    window = ("--starttime=now-24hours", "--endtime=now", f"--state={_ENDED}")
+    start = f"--starttime=now-{head.window.total_seconds():.0f}seconds"
+    # Without --duplicates, an attempt that was lost with its node and then requeued is left out.
+    window = (start, "--endtime=now", f"--state={_ENDED}", "--duplicates")
     commands = {
         "services": ("scontrol", "ping"),
         "nodes": ("scontrol", "--all", "--details", "show", "node"),

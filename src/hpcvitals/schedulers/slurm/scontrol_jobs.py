@@ -89,6 +89,12 @@ def _job(record: str, layout: Layout, clock: Clock) -> Job:
         time_suspended=_time_suspended(fields, clock),
         time_limit=duration(get("TimeLimit")),
         restarts=integer(get("Restarts")),
+        default_limit=get("TimeLimit") == "Partition_Limit",
+        interactive=get("BatchFlag") == "0",
+        preemptible=given(get("PreemptEligibleTime")) is not None,
+        # From 26.05 a key of its own says so, and OverSubscribe=NO is the ordinary case.
+        whole_nodes=fields["Exclusive"] == "NODE" if "Exclusive" in fields else get("OverSubscribe") == "NO",
+        failed_node=get("FailedNode"),
         node_count=integer(get("NumNodes")),
         nodes=nodes,
         cpus=integer(get("NumCPUs")),

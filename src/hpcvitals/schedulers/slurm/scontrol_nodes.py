@@ -7,6 +7,7 @@ from hpcvitals.model import Node, Queue, Reservation
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Reading
 from hpcvitals.schedulers.slurm.node_states import make_node
+from hpcvitals.schedulers.slurm.policies import Partitions, Policy
 from hpcvitals.schedulers.slurm.scontrol_records import Layout, pairs, read_records
 from hpcvitals.schedulers.slurm.values import duration, given, gres, hosts, integer, memory, names, tres
 
@@ -96,10 +97,10 @@ def overtime(minutes: str | None) -> timedelta | None:
     return None if (count := integer(minutes)) is None else timedelta(minutes=count)
 
 
-def _partition(record: str) -> Queue:
+def _partition(record: str) -> tuple[Queue, Policy]:
     fields = pairs(record)
     sharing, _, jobs = fields.get("OverSubscribe", "NO").partition(":")
-    return Queue(
+    queue = Queue(
         name=fields["PartitionName"],
         open=fields["State"].upper() == "UP",
         state=fields["State"].upper(),
@@ -109,6 +110,12 @@ def _partition(record: str) -> Queue:
         max_time=duration(fields.get("MaxTime")),
         overtime=overtime(fields.get("OverTimeLimit")),
         oversubscription=(integer(jobs) or 4) if sharing in ("YES", "FORCE") else 1,
+    )
+    return queue, Policy(
+        default_time=duration(fields.get("DefaultTime")) or queue.max_time,
+        whole_nodes=sharing == "EXCLUSIVE" or fields.get("Exclusive") == "NODE",
+        preempt_mode=fields.get("PreemptMode"),
+        tier=integer(fields.get("PriorityTier")) or 0,
     )
 
 
@@ -132,8 +139,9 @@ def read_nodes(text: str, clock: Clock) -> Reading:
 
 
 def read_partitions(text: str, clock: Clock) -> Reading:
-    reading = Reading("queues", trust=2)
-    reading.queues += read_records(text, PARTITIONS, reading, _partition)
+    reading = Partitions("queues", trust=2)
+    for queue, policy in read_records(text, PARTITIONS, reading, _partition):
+        reading.add(queue, policy)
     return reading
 
 

@@ -58,6 +58,7 @@ def _job(row: dict[str, str], clock: Clock) -> Job:
         elapsed=duration(row["TimeUsed"]),
         time_limit=duration(row["TimeLimit"]),
         restarts=integer(get("RestartCnt")),
+        interactive=get("BatchFlag") == "0",
         node_count=integer(row["NumNodes"]),
         nodes=nodes,
         cpus=integer(row["NumCPUs"]),

@@ -44,6 +44,18 @@ def memory(text: str | None) -> int | None:
         raise ValueError(f"{text} is not a size") from None
 
 
+def measured(text: str | None) -> int | None:
+    """A step's use, in bytes. It is zero where the site does not gather it, and ends in ? where Slurm garbled it."""
+    if text is None or text in _BLANKS or text.endswith("?"):
+        return None
+    if text[-1] == "K" and text[:-1].isdecimal():  # By far the commonest, and too varied to cache.
+        return int(text[:-1]) << 10 or None
+    try:
+        return parse_size(text, 1) or None
+    except ValueError:
+        raise ValueError(f"{text} is not a size") from None
+
+
 @_cached
 def duration(text: str | None) -> timedelta | None:
     if text is None or text in _BLANKS or text in _NO_LIMIT:
