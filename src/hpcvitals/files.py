@@ -2,10 +2,13 @@
 
 import os
 import secrets
+import stat
 from pathlib import Path
 
 from hpcvitals.errors import InputError
 from hpcvitals.text.reading import as_utf8
+
+MAX_FILE = 8 << 30
 
 _PACKAGE = Path(__file__).resolve().parent
 
@@ -18,9 +21,20 @@ def bundled(name: str) -> Path:
 
 def read_file(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISCHR(status.st_mode) and not file.isatty() and path != Path(os.devnull):
+                raise InputError(f"{path} is a device, not a file")
+            if stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE:
+                return file.read()
+            data = bytearray()
+            while max(len(data), status.st_size) <= MAX_FILE:  # A pipe may never end.
+                if not (chunk := file.read(1 << 24)):
+                    return bytes(data)
+                data += chunk
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+    raise InputError(f"{path} is larger than {MAX_FILE >> 30} GiB")
 
 
 def read_text(path: Path) -> str:

@@ -12,13 +12,19 @@ from typing import IO
 from hpcvitals.capture.recording import Output, Recording
 from hpcvitals.capture.snapshot import MANIFEST, read_snapshot
 from hpcvitals.errors import InputError
-from hpcvitals.files import read_file
-from hpcvitals.text.pasted import as_printed
+from hpcvitals.files import MAX_FILE, read_file
+from hpcvitals.text.pasted import as_printed, pieces
 from hpcvitals.text.reading import as_utf8
 
-MAX_UNPACKED = 4 << 30
+# Scheduler output packs 10 to 100 times. What is made to fill memory packs 1,000 times.
+MAX_RATIO = 300
+_ALWAYS_FINE = 128 << 20
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, NotImplementedError)
+
+
+def _too_large(label: str) -> InputError:
+    return InputError(f"{label} unpacks to more than {MAX_FILE >> 30} GiB, or {MAX_RATIO} times its size")
 
 
 @dataclass
@@ -26,7 +32,7 @@ class Opened:
     recordings: list[Recording] = field(default_factory=list)
     files: list[Output] = field(default_factory=list)
     file_time: datetime | None = None
-    _room: int = MAX_UNPACKED
+    _room: int = 0  # How much more the present file may unpack to.
 
     def add(self, path: Path) -> None:
         if not path.exists():
@@ -44,6 +50,7 @@ class Opened:
 
     def _add_file(self, path: Path, required: bool) -> None:
         data = read_file(path)
+        self._room = min(MAX_FILE, max(_ALWAYS_FINE, MAX_RATIO * len(data)))
         modified = datetime.fromtimestamp(int(path.stat().st_mtime), UTC)
         self.file_time = max(modified, self.file_time or modified)
         try:
@@ -61,6 +68,8 @@ class Opened:
             except KeyError:
                 raise InputError(f"{label} is damaged: it lacks {name}") from None
 
+        if sum(entry.file_size for entry in archive.infolist()) > self._room:
+            raise _too_large(label)
         if MANIFEST in archive.namelist():
             self.recordings += read_snapshot(label, member)
             return
@@ -71,14 +80,19 @@ class Opened:
     def _add_text(self, label: str, data: bytes, required: bool) -> None:
         if data.startswith(b"\x1f\x8b"):
             data = self._unpack(gzip.GzipFile(fileobj=io.BytesIO(data)), label)
-        self.files.append(Output(label=label, stdout=as_printed(as_utf8(data)), required=required))
+        parts = pieces(as_printed(as_utf8(data)))
+        for part in parts:
+            # Of a paste, what a scheduler's command printed must be usable. The rest may be the ticket's own words.
+            needed = required and (len(parts) == 1 or (part.asked and bool(part.data.strip())))
+            name = label if len(parts) == 1 else f"{label} from line {part.line}"
+            self.files.append(Output(label=name, stdout=part.data, required=needed))
 
     def _unpack(self, stream: IO[bytes] | gzip.GzipFile, label: str) -> bytes:
         unpacked = io.BytesIO()
         while chunk := stream.read(1 << 24):
             self._room -= unpacked.write(chunk)
             if self._room < 0:
-                raise InputError(f"{label} unpacks to more than {MAX_UNPACKED >> 30} GiB")
+                raise _too_large(label)
         return unpacked.getvalue()
 
 

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Site
+from hpcvitals.model.figures import FIGURES
+from hpcvitals.schedulers import SCHEDULERS
+from hpcvitals.schedulers.interface import Scheduler
 
 if TYPE_CHECKING:
     from hpcvitals.plugin.catalogue import Check
@@ -23,6 +26,9 @@ Every check also has the settings `enabled` and `severity`. Set any of them in t
 
 **Critical**: the cluster is unusable, or something broken is still taking jobs. **Warning**: capacity
 is lost, but contained. **Notice**: advice, or a user's own mistake; it never changes the exit code.
+
+Under each scheduler, **no** means that it does not report what the check reads, and **probes** that the
+check works on nodes that are [probed](probes.md).
 """
 
 
@@ -33,7 +39,7 @@ def _catalogue(folders: list[Path]) -> "dict[str, Check]":
 
 
 def validate_inventory(site: Site | None, folders: list[Path]) -> None:
-    if site and site.check_settings:
+    if site and (site.check_settings or site.plan.waivers or any(head.plan.waivers for head in site.heads)):
         from hpcvitals.plugin.settings import validate
 
         validate(_catalogue(folders), site, ())
@@ -47,11 +53,25 @@ def _severity(check: "Check") -> str:
     return str(check.settings["severity"].default)
 
 
+def _support(check: "Check", scheduler: Scheduler) -> str:
+    lacking = scheduler.lacks.intersection((*check.needs, *check.figures))
+    if not all(name in FIGURES and FIGURES[name].probed for name in lacking):
+        return "no"
+    return "probes" if lacking or "probes" in check.needs else "yes"
+
+
+def _works_on(check: "Check") -> str:
+    support = {scheduler.title: _support(check, scheduler) for scheduler in SCHEDULERS.values()}
+    return ", ".join(title + " with probes" * (how == "probes") for title, how in support.items() if how != "no")
+
+
 def _explain(check: "Check") -> Iterator[str]:
-    yield f"{check.id}: {_severity(check)}, for each {check.subject.replace('_', ' ')}\n"
+    subject = check.subject.replace("probe", "probed host").replace("_", " ")
+    yield f"{check.id}: {_severity(check)}, for each {subject}\n"
     for paragraph in filter(None, (check.meaning, check.notes, check.advice and f"What to do: {check.advice}")):
         yield textwrap.fill(paragraph, 100) + "\n"
     yield f"Needs: {', '.join(check.needs) or 'nothing'}"
+    yield f"Works on: {_works_on(check)}"
     if check.optional:
         yield f"Uses, where captured: {', '.join(check.optional)}"
     yield "Settings, as --set and the inventory name them:"
@@ -63,9 +83,11 @@ def _explain(check: "Check") -> Iterator[str]:
 
 def _reference(checks: "list[Check]") -> Iterator[str]:
     yield _REFERENCE_HEAD
-    yield "| Check | Severity | Meaning |\n|---|---|---|"
+    titles = [scheduler.title for scheduler in SCHEDULERS.values()]
+    yield f"| Check | Severity | Meaning | {' | '.join(titles)} |\n{'|---' * (3 + len(titles))}|"
     for check in checks:
-        yield f"| [`{check.id}`](#{check.id}) | {_severity(check)} | {check.meaning} |"
+        support = " | ".join(_support(check, scheduler) for scheduler in SCHEDULERS.values())
+        yield f"| [`{check.id}`](#{check.id}) | {_severity(check)} | {check.meaning} | {support} |"
     for check in checks:
         yield f"\n## {check.id}\n"
         yield textwrap.fill(f"{check.meaning} {check.notes}".strip(), 105) + "\n"
@@ -73,6 +95,7 @@ def _reference(checks: "list[Check]") -> Iterator[str]:
         facts = {
             "What to do": check.advice,
             "Needs": ", ".join(check.needs) + "".join(f", {name} if captured" for name in check.optional),
+            "Reads": ", ".join(FIGURES[name].words for name in check.figures),
             "Settings": ", ".join(own),
         }
         for name, text in facts.items():

@@ -53,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         discard_output()
         return COULD_NOT_TELL
+    except MemoryError:
+        _complain(arguments, "there is not enough memory for this input")
+        return COULD_NOT_TELL
     except OSError as error:
         _complain(arguments, f"{error.filename or 'output'}: {error.strerror}")
         return COULD_NOT_TELL

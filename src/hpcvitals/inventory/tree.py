@@ -5,7 +5,7 @@ import string
 from dataclasses import dataclass, field
 from typing import Any
 
-from hpcvitals.text.hostlist import MAX_NAMES
+from hpcvitals.text.hostlist import MAX_NAMES, MAX_NAMES_IN_ALL
 
 Variables = dict[str, Any]
 
@@ -43,6 +43,7 @@ class Group:
 class Tree:
     groups: dict[str, Group] = field(default_factory=lambda: {"all": Group(), "ungrouped": Group()})
     hosts: dict[str, Variables] = field(default_factory=dict)
+    _entries: int = 0
 
     def group(self, name: str) -> Group:
         return self.groups.setdefault(name, Group())
@@ -50,7 +51,11 @@ class Tree:
     def add_hosts(self, pattern: str, group: str, variables: Variables) -> None:
         """Raises ValueError for a malformed pattern."""
         with_port = _BRACKETED_WITH_PORT.fullmatch(pattern) or _WITH_PORT.fullmatch(pattern)
-        for name in _expand(with_port[1] if with_port else pattern):
+        names = _expand(with_port[1] if with_port else pattern)
+        self._entries += len(names)
+        if self._entries > MAX_NAMES_IN_ALL:
+            raise ValueError(f"with {pattern}, the groups have more than {MAX_NAMES_IN_ALL:,} entries")
+        for name in names:
             # Ansible takes a port only from the line that first names the host.
             first = {"ansible_port": int(with_port[2])} if with_port else {}
             self.hosts.setdefault(name, first).update(variables)
@@ -79,9 +84,10 @@ def _choices(bounds: str, most: int) -> list[str]:
         width = len(first) if first.startswith("0") and len(first) > 1 else 0
         if width and width != len(last):
             raise ValueError(f"the two ends of the padded range [{bounds}] differ in length")
-        if int(last) - int(first) >= most:
-            raise ValueError(f"[{bounds}] makes more than {MAX_NAMES:,} hosts")
-        choices = [str(n).zfill(width) for n in range(int(first), int(last) + 1, int(match[3] or 1))]
+        numbers = range(int(first), int(last) + 1, int(match[3] or 1))
+        choices = [str(n).zfill(width) for n in numbers[: most + 1]]
+    if len(choices) > most:
+        raise ValueError(f"[{bounds}] makes more than {MAX_NAMES:,} hosts")
     if not choices:
         raise ValueError(f"the range [{bounds}] ends before it begins")
     return choices

@@ -9,6 +9,7 @@ from hpcvitals.model.cluster import Cluster
 class Figure(NamedTuple):
     words: str
     values: Callable[[Cluster], Iterable[object]]  # None where it is not reported.
+    probed: bool = False  # Probes give it where the scheduler does not.
 
 
 FIGURES = {
@@ -18,9 +19,9 @@ FIGURES = {
     ),
     "service.scheduling": Figure("whether it is scheduling", lambda c: (s.scheduling for s in c.services)),
     "node.load": Figure("the nodes' load", lambda c: (n.load for n in c.nodes)),
-    "node.memory_used": Figure("the nodes' memory in use", lambda c: (n.memory_used for n in c.nodes)),
-    "node.version": Figure("the nodes' versions", lambda c: (n.kernel or n.daemon_version for n in c.nodes)),
-    "node.booted": Figure("when nodes booted", lambda c: (n.booted for n in c.nodes)),
+    "node.memory_used": Figure("the nodes' memory in use", lambda c: (n.memory_used for n in c.nodes), True),
+    "node.version": Figure("the nodes' versions", lambda c: (n.kernel or n.daemon_version for n in c.nodes), True),
+    "node.booted": Figure("when nodes booted", lambda c: (n.booted for n in c.nodes), True),
     "node.transition": Figure("since when a node is in transition", lambda c: (n.transition_since for n in c.nodes)),
     "job.cpu_time": Figure("running jobs' CPU time", lambda c: (j.cpu_time for j in c.jobs)),
     "job.memory_used": Figure("running jobs' memory use", lambda c: (j.memory_used for j in c.jobs)),

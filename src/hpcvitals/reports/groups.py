@@ -153,8 +153,8 @@ def remarks(group: Group, results: Results) -> str:
         said.append(f"ongoing for {duration(results.taken_at - seen)}")
     elif results.baseline_at and not first.severity and not first.note and first.kind != "source":
         said.append("new since the baseline")
-    if first.severity:
-        said.append(f"otherwise {first.severity}")
+    if first.severity == "critical":
+        said.append("otherwise critical")
     if first.note and not group.mixed:
         alone = len(group.findings) == 1 or first.status == "waived"
         said.append(shorten(first.note, 200) if alone else first.note.partition(":")[0])

@@ -9,6 +9,9 @@ from functools import lru_cache
 from ClusterShell.RangeSet import RangeSet
 
 MAX_NAMES = 1_000_000
+MAX_NAMES_IN_ALL = 3_000_000  # Of the different large ranges that one process meets.
+_LARGE = 20_000
+_large_ranges: dict[str, int] = {}
 
 _PATTERN = re.compile(r"(?:[^,!&^\[]|\[[^\]]*\])+")
 _LAST_NUMBER = re.compile(r"([^\[\]]*?)([0-9]{1,18})([^0-9\[\]]*)")
@@ -16,7 +19,7 @@ _LAST_NUMBER = re.compile(r"([^\[\]]*?)([0-9]{1,18})([^0-9\[\]]*)")
 
 def _upper_bound(text: str) -> int:
     def width(ranges: str) -> int:
-        spans = re.findall(r"(\d+)(?:\s*-\s*(\d+))?", ranges)
+        spans = re.findall(r"(\d{1,30})\d*(?:\s*-\s*(\d{1,30})\d*)?", ranges)
         return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
 
     return sum(
@@ -30,8 +33,12 @@ def expand(text: str) -> tuple[str, ...]:
     """The names in a range. Raises ValueError for one that is malformed or absurdly large."""
     if "[" not in text and "!" not in text:
         return tuple(name for name in text.split(",") if name)
-    if _upper_bound(text) > MAX_NAMES:
+    if (names := _upper_bound(text)) > MAX_NAMES:
         raise ValueError(f"{text[:60]} stands for more than {MAX_NAMES:,} names")
+    if names > _LARGE:
+        if sum((_large_ranges | {text: names}).values()) > MAX_NAMES_IN_ALL:
+            raise ValueError(f"with {text[:60]}, the ranges stand for more than {MAX_NAMES_IN_ALL:,} names in all")
+        _large_ranges[text] = names
     # Imported late: it is slow to load, and reads the machine's group configuration.
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 

@@ -1,17 +1,64 @@
 """Undoing what a terminal, a ticket or a web page adds to output that is copied through it."""
 
 import re
+from typing import NamedTuple
 
-_LAST_PROMPT = re.compile(rb"[\n}](?:\(\S+\) )?(?:\[?[\w.-]+@[\w.-]+[^\n=|]*[$#>%]|[\w.-]*[$#]|```)\s*\Z")
+_COMMAND = (
+    rb"(?:s(?:control|info|queue|acct|share|diag)|q(?:stat|host|acct|conf|mgr)|pbs[a-z_]+|condor_[a-z]+"
+    rb"|showq|mdiag|diagnose|checknode|numactl)\b"
+)
+_WITH_HOST = (
+    rb"(?:\[[\w.-]+@[^\]\n]+\]|[\w.-]+@[\w.-]+(?:[: ] ?[~/\w][^\s=|<\"]*)?"
+    rb"|PS [A-Z]:[^>\n]*|bash-[\d.]+) ?[$#>%]"
+)
+_BARE = rb"(?:\[?[\w.:~/-]*(?: [~/][\w./-]*)?\]? ?[$#>%]|\xe2\x9d\xaf)"
+_FENCE = rb"```[\w-]*|~~~+|\{(?:code|noformat)(?::[^}\n]*)?\}|</?pre>"
+# A prompt that names its host is one, whatever follows. Any other must have a command that we know, or nothing.
+_BREAK = re.compile(
+    rb"(?:^[ \t]{0,8}|(?<=\}))(?:(?:\(\S+\) )?(?:%s(?: +(?P<any>[^\n]*))?|%s +(?P<ours>(?:sudo |ssh \S+ |/\S*/|\w+=\S* )*%s[^\n]*)"
+    rb"|[\w.-]*[$#](?=\s*\Z))|%s)[ \t]*$\n?" % (_WITH_HOST, _BARE, _COMMAND, _FENCE),
+    re.MULTILINE,
+)
 _COLOURED = re.compile(rb"(?:\x1b\[[\d;]*[mK]){1,4}([^\x1b\n]*)\x1b\[0*m(?:\x1b\[K)?")
+_ANY_CODE = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\][^\x07\n]*\x07|\(B)")
 _NO_BREAK_SPACE = "\u00a0".encode()
+_EDGE = 16384  # A paste shows itself this near to its start or its end.
+
+
+class Piece(NamedTuple):
+    line: int
+    data: bytes
+    asked: bool  # It stands below a prompt with a scheduler's command.
+
+
+def _uncoloured(data: bytes) -> bytes:
+    """A code in the middle of a line may be part of a job's name, and goes only as one of a pair."""
+    if re.search(rb"(?m)^\x1b|\x1b\[\?2004", data[:_EDGE]):
+        return re.sub(rb"(?m)^\r", b"", _ANY_CODE.sub(b"", data))
+    return _COLOURED.sub(rb"\1", data)
 
 
 def as_printed(data: bytes) -> bytes:
     if b"\x1b" in data:
-        data = _COLOURED.sub(rb"\1", data)
-    if b"\xa0" in data and _NO_BREAK_SPACE in data[:4096]:  # Further down, it is more likely part of a name.
+        data = _uncoloured(data)
+    if _NO_BREAK_SPACE in data[:4096]:  # Further down, it is more likely part of a name.
         data = data.replace(_NO_BREAK_SPACE, b" ")
-    # JSON has no final newline, so there the prompt follows the brace.
-    prompt = _LAST_PROMPT.search(data, max(0, len(data) - 500))
-    return data[: prompt.start() + 1] if prompt else data
+    if data.startswith(b">") and not re.search(rb"(?m)^[^>\n]", data):  # Quoted in a mail.
+        data = re.sub(rb"(?m)^> ?", b"", data)
+    return data
+
+
+def pieces(data: bytes) -> list[Piece]:
+    """What stands between prompts and code fences. Output with neither is one piece."""
+    head = _BREAK.search(data, 0, _EDGE)
+    start = 0 if head and (head.end() < _EDGE or len(data) <= _EDGE) else max(0, len(data) - 500)
+    found, begin, line, asked = [], 0, 1, False
+    for mark in _BREAK.finditer(data, start):
+        found.append(Piece(line, data[begin : mark.start()], asked))
+        line += data.count(b"\n", begin, mark.end())
+        command = mark["any"] or mark["ours"] or b""
+        begin, asked = mark.end(), bool(re.search(rb"(?<![\w.-])" + _COMMAND + rb"(?![.-])[^>]*$", command))
+    found.append(Piece(line, data[begin:], asked))
+    return [piece for piece in found if piece.asked or (piece.data and not piece.data.isspace())] or [
+        Piece(1, b"", False)
+    ]

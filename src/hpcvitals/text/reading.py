@@ -33,7 +33,9 @@ def as_utf8(data: bytes) -> bytes:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\r\n" if b"\n" in data else b"\r", b"\n") if b"\r" in data else data
+    if b"\r" not in data:
+        return data
+    return re.sub(rb"\r{1,2}\n", b"\n", data) if b"\n" in data else data.replace(b"\r", b"\n")
 
 
 def parse_size(text: str, bare_unit: int | None = None) -> int:
