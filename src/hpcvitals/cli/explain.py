@@ -127,7 +127,11 @@ def explain(options: Namespace) -> int:
     for number, (position, kind, subject) in enumerate(find_subjects(options.name, [t.cluster for t in targets])):
         target, name = targets[position], name_of(subject)
         cluster, checks = target.cluster, {check.id for check in suite.checks.values() if check.kind == kind}
-        alone = Selection(nodes=frozenset({name, subject.machine})) if isinstance(subject, Node) else Selection(subject=name)
+        alone = (
+            Selection(nodes=frozenset({name, subject.machine}))
+            if isinstance(subject, Node)
+            else Selection(subject=name)
+        )
         when = f"{cluster.now:%Y-%m-%d %H:%M:%S %Z}, from {cluster.now_from}"
         print("\n" * bool(number) + printable(f"{kind} {name} of {cluster.name}, at {when}"))
         _section("Facts", _facts(subject, cluster))

@@ -14,11 +14,13 @@ _WITH_HOST = (
 _BARE = rb"(?:\[?[\w.:~/-]*(?: [~/][\w./-]*)?\]? ?[$#>%]|\xe2\x9d\xaf)"
 _FENCE = rb"```[\w-]*|~~~+|\{(?:code|noformat)(?::[^}\n]*)?\}|</?pre>"
 # A prompt that names its host is one, whatever follows. Any other must have a command that we know, or nothing.
-_BREAK = re.compile(
-    rb"(?:^[ \t]{0,8}|(?<=\}))(?:(?:\(\S+\) )?(?:%s(?: +(?P<any>[^\n]*))?|%s +(?P<ours>(?:sudo |ssh \S+ |/\S*/|\w+=\S* )*%s[^\n]*)"
-    rb"|[\w.-]*[$#](?=\s*\Z))|%s)[ \t]*$\n?" % (_WITH_HOST, _BARE, _COMMAND, _FENCE),
-    re.MULTILINE,
+_PROMPT = (
+    rb"%s(?: +(?P<any>[^\n]*))?" % _WITH_HOST
+    + rb"|%s +(?P<ours>(?:sudo |ssh \S+ |/\S*/|\w+=\S* ){0,4}%s[^\n]*)" % (_BARE, _COMMAND)
+    + rb"|[\w.-]*[$#](?=\s*\Z)"
 )
+# JSON has no final newline, so there the prompt follows the brace.
+_BREAK = re.compile(rb"(?m)(?:^[ \t]{0,8}|(?<=\}))(?:(?:\(\S+\) )?(?:%s)|%s)[ \t]*$\n?" % (_PROMPT, _FENCE))
 _COLOURED = re.compile(rb"(?:\x1b\[[\d;]*[mK]){1,4}([^\x1b\n]*)\x1b\[0*m(?:\x1b\[K)?")
 _ANY_CODE = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\][^\x07\n]*\x07|\(B)")
 _NO_BREAK_SPACE = "\u00a0".encode()
