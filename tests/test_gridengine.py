@@ -24,7 +24,7 @@ PLANTED = {
     ("job_never_starts", "too_big", "notice"),
     ("job_held", "bad_dir", "warning"),
 }
-NODES = "qhost -xml -j -q -F"
+NODES = "qhost -xml -q -F"
 JOBS = "qstat -xml -u * -s prs -f -r -F h_rt -explain aAcE"
 DETAILS = "qstat -xml -j *"
 

@@ -1,6 +1,6 @@
 """Grid Engine 6.2, Son of Grid Engine, Univa Grid Engine and Open Cluster Scheduler."""
 
-from hpcvitals.schedulers.gridengine import complete, formats, questions, scrub
+from hpcvitals.schedulers.gridengine import complete, excerpts, formats, questions, scrub
 from hpcvitals.schedulers.interface import Scheduler
 
 GRIDENGINE = Scheduler(
@@ -19,6 +19,7 @@ GRIDENGINE = Scheduler(
         {"reservations", "exclusions", "statistics", "fairshare"}
         | {"service.strain", "node.version", "node.booted", "node.transition", "share.target"}
     ),
+    excerpts=excerpts.excerpts,
     separator=" ",
     remedies={
         "show_node": 'for host in {}; do qstat -f -explain aAcE -q "*@$host"; done',

@@ -8,17 +8,20 @@ from operator import itemgetter
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.gridengine.ended import Ledger, Record
 from hpcvitals.schedulers.gridengine.records import Listing
+from hpcvitals.schedulers.gridengine.tables import is_unterminated, lines_from
 from hpcvitals.schedulers.interface import Damaged, Reading
 
 COLONS = re.compile(
-    rb"^(?:[^:\n]*:){5}\d+:[^:\n]*:-?\d+(?::\d+){4}:(?:[^:\n]*:){20}|^# Version: .*\n# *\n# DO NOT MODIFY", re.MULTILINE
+    rb"^(?:[^:\n]*:){5}\d+:[^:\n]*:-?\d+(?::\d+){4}:(?:[^:\n]*:){20}|^[ \t]*# Version: .*\s+#\s+# DO NOT MODIFY",
+    re.MULTILINE,
 )
-JSON_LINES = re.compile(rb'^\{"job_number": ?\d+,.*"qname"', re.MULTILINE)
-QACCT = re.compile(rb"^={20,}\nqname +\S", re.MULTILINE)
+JSON_LINES = re.compile(rb'^[ \t]*\{"job_number": ?\d+,.*"qname"', re.MULTILINE)
+QACCT = re.compile(rb"^[ \t]*={20,}\s+qname[ \t]+\S", re.MULTILINE)
 
 _Fields = dict[str, str]
 # The columns of sge_accounting(5) that a Record has.
 _COLUMNS = itemgetter(0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15, 16, 31, 33, 34, 35, 36, 39, 41, 42)
+_QACCT_FIELD = re.compile(rf"\n({'|'.join(Record._fields)})[ \t]+(.*)")
 _MAXRSS = 47  # Univa's.
 _JSON_NAMES = {
     "job_number": "jobnumber",
@@ -46,9 +49,8 @@ def _read(
     return [reading]
 
 
-def _lines(data: bytes) -> Iterable[tuple[int, str]]:
-    lines = enumerate(data.decode(errors="replace").split("\n"), 1)
-    return ((position, line) for position, line in lines if len(line.strip()) > 1 and not line.startswith("#"))
+def _lines(data: bytes, first: re.Pattern[bytes]) -> list[tuple[int, str]]:
+    return [(position, line) for position, line in lines_from(data, first) if len(line) > 1 and line[0] != "#"]
 
 
 def _colon_fields(line: str) -> Record:
@@ -70,16 +72,23 @@ def _flatten(record: object) -> _Fields:
     return fields
 
 
+def _json_fields(line: str) -> Record:
+    try:
+        return _named(_flatten(json.loads(line)))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def _qacct_fields(text: str) -> Record:
-    fields = {name: value.strip() for name, _, value in (line.partition(" ") for line in text.split("\n"))}
+    fields = {name: value.rstrip() for name, value in _QACCT_FIELD.findall(text)}
     if "maxvmem" not in fields:
         raise ValueError("the record is cut off")
     return _named(fields)
 
 
 def read_colons(data: bytes, clock: Clock) -> list[Reading]:
-    lines = list(_lines(data))
-    if not data.endswith(b"\n"):  # A pasted record may lack only that, so its fields decide.
+    lines = _lines(data, COLONS)
+    if is_unterminated(data):  # A pasted record may lack only that, so its fields decide.
         if not lines or lines[-1][0] <= data.count(b"\n"):
             raise Damaged("is cut off", "accounting")
         position, last = lines[-1]
@@ -89,7 +98,7 @@ def read_colons(data: bytes, clock: Clock) -> list[Reading]:
 
 
 def read_json_lines(data: bytes, clock: Clock) -> list[Reading]:
-    return _read(_lines(data), lambda line: _named(_flatten(json.loads(line))), clock, trust=2)
+    return _read(_lines(data, JSON_LINES), _json_fields, clock, trust=2)
 
 
 def _ends_early(texts: list[str]) -> bool:
@@ -105,7 +114,8 @@ def _ends_early(texts: list[str]) -> bool:
 
 
 def read_qacct(data: bytes, clock: Clock) -> list[Reading]:
-    before, *texts = re.split(r"(?m)^={20,}(?=\nqname )", data.decode(errors="replace"))
+    text = data.decode(errors="replace").replace("\t", " ")
+    before, *texts = re.split(r"====================+(?=\s+qname )", re.sub(r"\n +", "\n", text))
     if not texts or "\nmaxvmem " not in texts[0]:
         raise Damaged("is cut off", "accounting")
     records, line = [], before.count("\n") + 1

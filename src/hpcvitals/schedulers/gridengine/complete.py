@@ -1,5 +1,7 @@
 """From all of a cell's listings to the model."""
 
+from datetime import timedelta
+
 from msgspec.structs import replace
 
 from hpcvitals.capture.recording import Recording
@@ -58,7 +60,7 @@ def _in_this_cell(
         dict(pair for request in {job.request for job in details.values()} for pair in request.counting).items()
     )
     requests = {key: request for listing in listings for key, request in listing.requests.items()}
-    limits = {(queue.name,): queue.max_time for queue in queues}
+    limits: dict[tuple[str, ...], timedelta | None] = {(queue.name,): queue.max_time for queue in queues}
     history = {}
     for job in jobs:
         if not full.keys().isdisjoint(job.nodes):
@@ -68,7 +70,8 @@ def _in_this_cell(
             asked = amounts(requests[job.id]._replace(counting=counting), job.cpus)
             job = replace(job, memory=asked.memory, gpus=asked.gpus)
         if (limit := limits.get(job.queues)) and job.time_limit in (None, limit):
-            job = replace(job, time_limit=limit, default_limit=True)
+            late = job.outcome == "cancelled" and job.elapsed is not None and job.elapsed >= limit
+            job = replace(job, time_limit=limit, default_limit=True, outcome="timeout" if late else job.outcome)
         history[job.id] = job
     return history
 
@@ -92,12 +95,12 @@ def complete(draft: Draft, recording: Recording) -> None:
     if details and "jobs" not in draft.sources:
         rows = list(rows_from(details))
         draft.sources["jobs"] = replace(draft.sources["job_details"], name="jobs", detail=_ONLY_DETAILS)
-    elif details and draft.has("jobs") and draft.sources["jobs"].detail == ONLY_STARTED:
+    elif details and draft.has("jobs") and (draft.sources["jobs"].detail or "").startswith(ONLY_STARTED):
         started = {row.number for row in rows}
         rows += [row for row in rows_from(details) if "q" in row.state and row.number not in started]
         draft.sources["jobs"] = replace(draft.sources["jobs"], detail=_ONLY_DETAILS)
     queues = build_queues(hosts)
-    draft.nodes = build_nodes(hosts, rows, queues)
+    draft.nodes = build_nodes(hosts, rows, queues, any(found.rows and not found.one_users for found in listings))
     draft.queues = queues if draft.has("queues") else []
 
     history = _in_this_cell(_recent(draft, recording) if live else draft.jobs, listings, details, full, queues)

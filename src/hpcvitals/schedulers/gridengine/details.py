@@ -18,6 +18,7 @@ _FIELD = re.compile(
     r"<JB_(job_number|owner|group|project|job_name|submission_time|execution_time|pe|ar|ja_task_concurrency|type|"
     r"hard_queue_list|jid_predecessor_list|ja_ad_predecessor_list|request_set_list)>([^<]*)"
 )
+_JOB = re.compile(rb"<JB_job_number>")
 _ENTRY = re.compile(r"<CE_(name|stringval|consumable)>([^<]*)")
 _TASK_TOKEN = re.compile(
     r"<(JAT_(?:status|task_number|start_time)|QIM_message)>([^<]*)|<(JAT_scaled_usage_list|PET_scaled_usage)>"
@@ -121,7 +122,7 @@ def read_xml(data: bytes, clock: Clock) -> list[Reading]:
     if ending < 0 or re.search(rb"(?m)^[ \t]*<(?!/)", data[ending:]):
         raise Damaged("is cut off", "job_details")
     messages = data.find(b"<SME_message_list>")
-    for start, end in pieces(data, b"<JB_job_number>"):
+    for start, end in pieces(data, _JOB):
         try:
             job, details = _job(data[start:end].decode(errors="replace"), clock)
             reading.details[job] = details

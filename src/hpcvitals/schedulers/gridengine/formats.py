@@ -6,7 +6,7 @@ from html import unescape
 
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.gridengine import accounting, details, qhost, qstat
+from hpcvitals.schedulers.gridengine import accounting, details, qhost, qhost_table, qstat, qstat_table
 from hpcvitals.schedulers.gridengine.questions import HOLDS
 from hpcvitals.schedulers.gridengine.records import Listing
 from hpcvitals.schedulers.interface import Damaged, Match, Reading, failure_of
@@ -33,11 +33,12 @@ _FORMATS: dict[re.Pattern[bytes], _Reader] = {
     _root(b"qhost"): qhost.read_xml,
     _root(b"job_info"): qstat.read_xml,
     _root(b"detailed_job_info|unknown_jobs"): details.read_xml,
-    qhost.HEADER: qhost.read_table,
+    qhost_table.HEADER: qhost_table.read_table,
+    qstat_table.HEADER: qstat_table.read_table,
     accounting.COLONS: accounting.read_colons,
     accounting.JSON_LINES: accounting.read_json_lines,
     accounting.QACCT: accounting.read_qacct,
-    _line(rb"ID NAME +HOST *\n-{20}|" + _NO_CLIENTS): _read_event_clients,
+    _line(rb"ID NAME +HOST\s+-{20}|" + _NO_CLIENTS): _read_event_clients,
 }
 # qstat -j says this with exit code 0.
 _XML_ERROR = _root(b"comm?unication_error")
@@ -45,30 +46,34 @@ _ERROR = _line(rb"(?:error: )*(?:commlib error|unable to (?:send message to|cont
 _NO_ACCOUNTING = _line(rb"no jobs running since startup|\S*/common/accounting: No such file")
 _SILENT = re.compile(r"unable to (send message to|contact) qmaster|failed receiving gdi|got (select|read|send) ")
 _SUMMARY = _line(rb"<cluster_queue_summary>")
-_LISTING = "qstat -xml -f -r -u '*' -explain aAcE"
+_HEAD = 32768  # Room for a banner.
 _TOO_LITTLE = {
-    _line(rb"job-ID +prior |queuename +qtype |CLUSTER QUEUE +CQLOAD"): _LISTING,
-    _SUMMARY: _LISTING,
-    _line(rb"={20,}\njob_number: "): "qstat -xml -j '*'",
+    _line(rb"(?i:job-ID +prior |queuename +qtype |CLUSTER QUEUE +CQLOAD)"): qstat_table.WHOLE_LISTING,
+    _line(rb"\d+ +\d\.\d{5} +\S+ +\S+ +[A-Za-z]+ +\d\d/\d\d/\d{4} "): qstat_table.WHOLE_LISTING,
+    _line(rb"\S+@\S+ +[BIPC]+ +\d+/\d+/\d+ "): qstat_table.WHOLE_LISTING,
+    _SUMMARY: qstat_table.WHOLE_LISTING,
+    _line(rb"(?i:HOSTNAME +ARCH +NCPU )|\S+ +lx\d*-\w+ +\d+ "): "qhost -xml -j -q -F",
+    _line(rb"={20,}\s+job_number: "): "qstat -xml -j '*'",
     _line(rb"Total System Usage"): "qacct -j",
 }
 
 
-def _reader(head: bytes) -> _Reader | None:
+def reader_of(data: bytes) -> _Reader | None:
     """Whatever comes first decides, since a job's name further down can imitate any format."""
+    head = data[:_HEAD]
     found = [(match.start(), reader) for pattern, reader in _FORMATS.items() if (match := pattern.search(head))]
     return min(found, key=lambda entry: entry[0])[1] if found and not _SUMMARY.search(head) else None
 
 
 def recognises(data: bytes) -> Match:
-    head = data[:8192]
-    if _reader(head) or _XML_ERROR.search(head):
+    head = data[:_HEAD]
+    if reader_of(head) or _XML_ERROR.search(head):
         return Match.SURE
     return Match.MAYBE if _ERROR.search(head) or _NO_ACCOUNTING.search(head) else Match.NO
 
 
 def better_command(data: bytes) -> str | None:
-    return next((command for pattern, command in _TOO_LITTLE.items() if pattern.search(data[:4096])), None)
+    return next((command for pattern, command in _TOO_LITTLE.items() if pattern.search(data[:_HEAD])), None)
 
 
 def _failures(output: Output, detail: str) -> list[Reading]:
@@ -108,8 +113,8 @@ def _lists_nothing(readings: list[Reading]) -> bool:
 
 
 def read(output: Output, clock: Clock) -> list[Reading]:
-    head = output.stdout[:8192]
-    reader = _reader(head)
+    head = output.stdout[:_HEAD]
+    reader = reader_of(head)
     if output.source == "config" and _NO_CLIENTS in output.stderr + head:
         return _read_event_clients(b"", clock)
     if output.source and (detail := failure_of(output)):

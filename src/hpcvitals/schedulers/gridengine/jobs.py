@@ -37,7 +37,7 @@ def _state(row: Row, request: Request, holder: Holder | None) -> JobState:
         return "exiting"
     if is_suspended(row):
         return "suspended"
-    if "q" not in row.state and "w" not in row.state:
+    if not row.waiting:
         return "running"
     return "held" if "h" in row.state and (holder in ("admin", "system") or not request.waits_for) else "pending"
 
@@ -76,20 +76,20 @@ def build_job(
 ) -> Job:
     request = details.request if details else row.request or _NO_REQUEST
     details, asked = details or _NO_DETAILS, amounts(request, row.slots)
-    state, task, waiting = _state(row, request, holder), _task(row, details), "q" in row.state or "w" in row.state
+    state, task, waiting = _state(row, request, holder), _task(row, details), row.waiting
     started = None if waiting else task.started or row.started
     queues: tuple[str, ...]
     nodes: tuple[str, ...]
     if len(row.places) == 1:
         [(queue, host)] = row.places
-        queues, nodes = (queue,), (host,)
+        queues, nodes = (queue,) if queue else (), (host,) if host else ()
     else:
-        queues, nodes = (tuple(dict.fromkeys(place[part] for place in row.places)) for part in (0, 1))
+        queues, nodes = (tuple(dict.fromkeys(place[part] for place in row.places if place[part])) for part in (0, 1))
     reason = task.message if state == "error" else None
     if state == "held" and holder in _HOLD_NAMES:
         reason = f"qhold -h {_HOLD_NAMES[holder][0]}"
     name, submitted, queue_limit = (
-        row.name or details.name,
+        details.name or row.name,
         details.submitted or row.submitted,
         _queue_limit(row, hosts),
     )

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from html import unescape
+from itertools import pairwise
 
 from lxml import etree
 
@@ -12,6 +14,7 @@ from hpcvitals.schedulers.xml import elements
 # Nothing uses this namespace, and the parser refuses a document where a pasted line break has spoilt its address.
 _SCHEMA = re.compile(rb'xmlns:xsd="[^"<>]*"')
 _COMMENT = re.compile(rb"<!--.*?-->", re.DOTALL)
+_ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(['"])(.*?)\2""")
 _PORTION = 1 << 20
 
 
@@ -65,14 +68,14 @@ def document(data: bytes, root: str, records: tuple[str, ...], source: str) -> b
     return data
 
 
-def pieces(data: bytes, opening: bytes, start: int = 0, end: int | None = None) -> Iterator[tuple[int, int]]:
+def pieces(data: bytes, opening: re.Pattern[bytes]) -> Iterator[tuple[int, int]]:
     """The spans from each `opening` to the next."""
-    end = len(data) if end is None else end
-    at = data.find(opening, start, end)
-    while at >= 0:
-        following = data.find(opening, at + 1, end)
-        yield at, end if following < 0 else following
-        at = following
+    return pairwise([*(found.start() for found in opening.finditer(data)), len(data)])
+
+
+@lru_cache(maxsize=1024)
+def attributes(inside_a_tag: str) -> dict[str, str]:
+    return {name: text_of(value) for name, _, value in _ATTRIBUTE.findall(inside_a_tag)}
 
 
 def text_of(raw: str) -> str:

@@ -16,7 +16,7 @@ def takes_jobs(instance: Instance) -> bool:
 
 
 def is_suspended(row: Row) -> bool:
-    return not set("sST").isdisjoint(row.state)
+    return "s" in row.state or "S" in row.state or "T" in row.state
 
 
 def build_queues(hosts: dict[str, Host]) -> list[Queue]:
@@ -104,14 +104,15 @@ def _node(name: str, host: Host, rows: dict[str, tuple[Row, int]], closed: set[s
     )
 
 
-def build_nodes(hosts: dict[str, Host], rows: list[Row], queues: list[Queue]) -> list[Node]:
+def build_nodes(hosts: dict[str, Host], rows: list[Row], queues: list[Queue], everyones: bool) -> list[Node]:
     on_host: dict[str, dict[str, tuple[Row, int]]] = defaultdict(dict)
-    placed = any(row.places for row in rows)
+    placed = everyones and any(row.places for row in rows)
     for row in rows:
         if row.master_only and row.places and (row.slots or 1) > 1:
             placed = False
             continue
         for (_, name), slots in row.places.items():
-            on_host[name][row.id] = (row, slots + on_host[name].get(row.id, (row, 0))[1])
+            here, key = on_host[name], row.id
+            here[key] = (row, slots + here[key][1] if key in here else slots)
     closed = {queue.name for queue in queues if not queue.open and not queue.on_schedule}
-    return [_node(name, host, on_host[name], closed, placed) for name, host in hosts.items()]
+    return [_node(name, host, on_host[name], closed, placed and "" not in on_host) for name, host in hosts.items()]

@@ -28,7 +28,7 @@ class Placer:
                 self._waiting_tasks[key].append(row.tasks)
         elif role == "MASTER":
             self._masters[key] = place
-            first.places = {place: 0} | first.places
+            first.places = {place: 0} | first.places if first.places else {place: 0}
         else:
             first.places[place] = first.places.get(place, 0) + (row.slots or 1)
 

@@ -1,70 +1,64 @@
-"""qhost, as XML with any of -j, -q and -F, and as its plain table."""
+"""qhost -xml, with any of -j, -q and -F."""
 
 import re
+from collections import Counter
 
 from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.gridengine.markup import Lines, attributes, document, pieces, text_of
 from hpcvitals.schedulers.gridengine.placement import Placer
-from hpcvitals.schedulers.gridengine.records import Host, Instance, Listing, Row, one_record, place_of
-from hpcvitals.schedulers.gridengine.values import free_text, job_number, moment, whole, word
-from hpcvitals.schedulers.interface import Damaged, Reading
-from hpcvitals.schedulers.xml import Element, elements
+from hpcvitals.schedulers.gridengine.records import Host, Instance, Listing, Row, place_of
+from hpcvitals.schedulers.gridengine.values import job_number, moment, whole, word
+from hpcvitals.schedulers.interface import Reading
 
-HEADER = re.compile(rb"^HOSTNAME +ARCH +NCPU .*", re.MULTILINE)
 ONLY_STARTED = "qhost lists no waiting jobs"
-_COLUMNS = {
-    "NCPU": "num_proc",
-    "NCOR": "m_core",
-    "NTHR": "m_thread",
-    "LOAD": "load_avg",
-    "NLOAD": "np_load_avg",
-    "MEMTOT": "mem_total",
-    "MEMUSE": "mem_used",
-    "SWAPTO": "swap_total",
-}
-_QUEUE_LINE = re.compile(r" {3}(\S+) +[A-Z]+ +(?:(\d{1,9})/)?(\d{1,9})/(\d{1,9})(?: +([A-Za-z]*))? *")
-_LIKE_A_QUEUE_LINE = re.compile(r" {3}\S+ +[A-Z]+ +\S*/")
-_WHOLE_LAST_CELL = re.compile(r"-|0\.0|[\d.]+[KMGTP]")
+_HOST, _JOB = re.compile(rb"<host[\s/>]"), re.compile(r"<job[\s/>]")
+_ELEMENT = re.compile(r"<(hostvalue|resourcevalue|queuevalue|queue)\s([^>]*)>([^<]*)")
+_JOB_NUMBER = re.compile(r"""[^>]*?name=['"]([^'"]*)""")
+_JOB_VALUE = re.compile(
+    r"""name=['"](job_name|job_owner|job_state|start_time|taskid|pe_master|qinstance_name|queue_name)['"][^>]*>([^<]*)"""
+)
 
 
-def _values(element: Element) -> dict[str | None, str | None]:
-    return {child.get("name"): child.text for child in element}
-
-
-def _is_silent(host: Host) -> bool:
-    return not {"load_avg", "np_load_avg"} & host.figures.keys()
-
-
-def _host(element: Element) -> Host:
+def _host(text: str) -> Host:
     host = Host()
-    for value in element.iterchildren("hostvalue"):
-        host.note(value.get("name", ""), value.text)
-        if value.get("name") == "arch_string":
-            host.arch = word(value.text)
-    host.silent = _is_silent(host)
-    for value in element.iterchildren("resourcevalue"):
-        host.note(value.get("name", ""), value.text, value.get("dominance", ""))
-    for queue in element.iterchildren("queue"):
-        values = _values(queue)
+    queues: dict[str, dict[str, str]] = {}
+    values: dict[str, str] = {}
+    for tag, inside, value in _ELEMENT.findall(text):
+        has = attributes(inside)
+        name = has.get("name", "")
+        if tag == "queue":
+            values = queues[name] = {}
+        elif tag == "queuevalue":
+            values[name] = value
+        elif tag == "resourcevalue":
+            host.note(name, value, has.get("dominance", ""))
+        elif name == "arch_string":
+            host.arch = word(value)
+        else:
+            host.note(name, value)
+    host.silent = not host.has_load
+    for queue, values in queues.items():
         slots, used, reserved = (whole(values.get(name)) for name in ("slots", "slots_used", "slots_resv"))
-        host.instances[queue.get("name", "")] = Instance(slots, used, word(values.get("state_string")) or "", reserved)
+        host.instances[queue] = Instance(slots, used, word(values.get("state_string")) or "", reserved)
     return host
 
 
-def _add_job(placer: Placer, element: Element, host: str, clock: Clock) -> None:
-    values = _values(element)
+def _add_job(placer: Placer, text: str, copies: int, host: str, clock: Clock) -> None:
+    get, named = dict(_JOB_VALUE.findall(text)).get, _JOB_NUMBER.match(text)
     row = Row(
-        job_number(element.get("name")),
-        word(values.get("taskid")),
-        word(values.get("job_state")) or "r",
-        name=free_text(values.get("job_name")),
-        user=word(values.get("job_owner")),
-        started=clock.past(moment(values.get("start_time"))),
+        job_number(named[1] if named else None),
+        word(get("taskid")),
+        word(get("job_state")) or "r",
+        name=text_of(get("job_name", "")) or None,
+        user=word(get("job_owner")),
+        slots=copies,
+        started=clock.past(moment(get("start_time"))),
     )
-    queue, _ = place_of(values.get("qinstance_name") or values.get("queue_name"))
-    placer.add(row, (queue, host), word(values.get("pe_master")))
+    queue, _ = place_of(get("qinstance_name") or get("queue_name"))
+    placer.add(row, (queue, host), word(get("pe_master")))
 
 
-def _with_queues(nodes: Listing) -> list[Reading]:
+def with_queues(nodes: Listing) -> list[Reading]:
     if any(host.instances for host in nodes.hosts.values()):
         return [nodes, Reading("queues")]
     if nodes.hosts:
@@ -76,43 +70,25 @@ def _with_queues(nodes: Listing) -> list[Reading]:
 def read_xml(data: bytes, clock: Clock) -> list[Reading]:
     nodes, placer = Listing("nodes", trust=5), Placer()
     jobs = Listing("jobs", detail=ONLY_STARTED, trust=2, epochs=True)
-    for element in elements(data, ("host",), "nodes"):
-        if (name := element.get("name")) == "global":
+    lines = Lines(data := document(data, "qhost", ("host",), "nodes"))
+    for start, end in pieces(data, _HOST):
+        text = data[start:end].decode(errors="replace")
+        if (name := attributes(text[: text.find(">")]).get("name", "")) == "global":
             continue
-        with one_record(nodes, element.sourceline):
+        own, *rows = _JOB.split(text)
+        for row, copies in Counter(rows).items():  # A job has a row for each slot, and they are alike.
+            body, _, following = row.partition("</job>")
+            own += following
+            try:
+                _add_job(placer, body, copies, name, clock)
+            except ValueError as error:
+                line = lines.at(start) + text.count("\n", 0, text.find(row))
+                jobs.unreadable.append(f"line {line}: {error}")
+        try:
             if not name:
                 raise ValueError("a host has no name")
-            nodes.hosts[name] = _host(element)
-        for job in element.iter("job"):
-            with one_record(jobs, job.sourceline):
-                _add_job(placer, job, name or "", clock)
+            nodes.hosts[name] = _host(own)
+        except ValueError as error:
+            nodes.unreadable.append(f"line {lines.at(start)}: {error}")
     jobs.rows = placer.rows(nodes.hosts)
-    return _with_queues(nodes) + ([jobs] if jobs.rows or jobs.unreadable else [])
-
-
-def read_table(data: bytes, clock: Clock) -> list[Reading]:
-    nodes, columns, host = Listing("nodes", trust=3), list[str](), Host()
-    lines = data.decode(errors="replace").splitlines()
-    for position, line in enumerate(lines, 1):
-        cells = line.split()
-        if cells[:2] == ["HOSTNAME", "ARCH"]:
-            columns = cells
-        elif match := _QUEUE_LINE.fullmatch(line):
-            host.instances[match[1]] = Instance(int(match[4]), int(match[3]), match[5] or "", whole(match[2]))
-        elif _LIKE_A_QUEUE_LINE.match(line):
-            nodes.unreadable.append(f"line {position}: the queue's slots and state cannot be read")
-        elif columns and cells and line[0] not in " \t-" and cells[0] != "global":
-            host = Host()
-            with one_record(nodes, position):
-                if len(cells) != len(columns):
-                    raise ValueError(f"it has {len(cells)} columns, not {len(columns)}")
-                for column, cell in zip(columns, cells, strict=True):
-                    host.note(_COLUMNS.get(column, ""), cell)
-                host.arch, host.silent = word(cells[1]), _is_silent(host)
-                nodes.hosts[cells[0]] = host
-    last = lines[-1].split()
-    # A pasted table may lack its last line break, so a whole row for a host will do.
-    ends_well = data.endswith(b"\n") or (len(last) == len(columns) and _WHOLE_LAST_CELL.fullmatch(last[-1]))
-    if not ends_well or not (nodes.hosts or nodes.unreadable or last[:1] == ["global"]):
-        raise Damaged("is cut off", "nodes")
-    return _with_queues(nodes)
+    return with_queues(nodes) + ([jobs] if jobs.rows or jobs.unreadable else [])

@@ -37,7 +37,8 @@ def questions(window: timedelta) -> Questions:
     extent = (str(accounting_lines(window)), f"{window.total_seconds():.0f}s")
     return Questions(
         [
-            Command("nodes", ("qhost", "-xml", "-j", "-q", "-F")),
+            # Not -j, which prints a record for every slot in use. qstat -f has one for each job on a host.
+            Command("nodes", ("qhost", "-xml", "-q", "-F")),
             Command("jobs", (*_EVERYONE, "-s", "prs", "-f", "-r", "-F", "h_rt", "-explain", "aAcE")),
             *(Command("jobs", (*_EVERYONE, "-s", state), name=name) for name, state in HOLDS.items()),
             Command("job_details", ("qstat", "-xml", "-j", "*")),

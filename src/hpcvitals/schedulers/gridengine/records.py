@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +12,7 @@ import msgspec
 from hpcvitals.schedulers.gridengine.values import number, size
 from hpcvitals.schedulers.interface import Reading
 
-Place = tuple[str, str]  # A queue instance: its queue and its host.
+Place = tuple[str, str]  # A queue instance: its queue and its host. Either is empty where a table has cut it.
 
 _COUNTS = ("num_proc", "m_core", "m_thread", "m_gpu", "load_avg", "np_load_avg")
 _SIZES = ("mem_total", "mem_used", "swap_total")
@@ -51,6 +52,10 @@ class Host:
                 self.figures[name] = value
 
     @property
+    def has_load(self) -> bool:
+        return "load_avg" in self.figures or "np_load_avg" in self.figures
+
+    @property
     def used(self) -> int | None:
         counts = [instance.used for instance in self.instances.values() if instance.used is not None]
         return sum(counts) if counts else None
@@ -87,6 +92,10 @@ class Row(msgspec.Struct, gc=False):
     def id(self) -> str:
         return f"{self.number}.{self.tasks}" if self.tasks else self.number
 
+    @property
+    def waiting(self) -> bool:
+        return "q" in self.state or "w" in self.state
+
 
 class Task(msgspec.Struct, gc=False):
     status: int = 0
@@ -122,6 +131,7 @@ class Listing(Reading):
     details: dict[str, Details] = field(default_factory=dict)
     requests: dict[str, Request] = field(default_factory=dict)  # Those of ended jobs, by id.
     held: set[str] | None = None  # Job numbers, in an answer about one kind of hold.
+    one_users: bool = False  # It may have only the jobs of whoever ran the command.
     epochs: bool = False  # Its times are right whatever the zone.
 
 
@@ -134,6 +144,7 @@ def one_record(reading: Reading, line: object) -> Iterator[None]:
         reading.unreadable.append(f"line {line}: {error}")
 
 
+@lru_cache(maxsize=4096)
 def place_of(name: str | None) -> Place:
     queue, _, host = (name or "").strip().partition("@")
     if not (queue and host):

@@ -2,20 +2,31 @@
 
 import re
 
-_IN_XML = re.compile(rb"<(JB_env_list|JB_submission_command_line)>.*?(?:</\1>|\Z)", re.DOTALL)
+# Each pattern has a word that it needs, which is far quicker to look for.
 _CUTS = [
     # A value can hold line breaks, so the list runs to the next padded label.
-    (re.compile(rb"\nenv_list: .*(?:\n(?![a-z][a-z_ ]*\d*:  |={20}).*)*"), rb"\nenv_list:"),
-    (re.compile(rb"\n(submit_cmd:?) .*"), rb"\n\1"),
-    (re.compile(rb'("submit_cmd_line": ?")(?:[^"\\\n]|\\.)*'), rb"\1"),
+    (b"env_list: ", rb"(\n[ \t]*env_list:) .*(?:\n(?![ \t]*(?:[a-z][a-z_ ]*\d*:  |={20})).*)*"),
+    (b"submit_cmd", rb"(\n[ \t]*submit_cmd:?) .*"),
+    (b"submit_cmd_line", rb'("submit_cmd_line": ?")(?:[^"\\\n]|\\.)*'),
     # A field of Univa's accounting file, which writes a colon inside a field as another byte.
-    (re.compile(rb"(q(?:sub|rsh|login|sh) (?:[^:\n<]* )?-v )[^:\n<]*"), rb"\1"),
+    (b" -v ", rb"(q(?:sub|rsh|login|sh) (?:[^:\n<]* )?-v )[^:\n<]*"),
 ]
 
 
+def _emptied(data: bytes, tag: bytes) -> bytes:
+    """The line breaks stay, so that a bad record's position is the one in the admin's file."""
+    opening, closing, kept, done = b"<%s>" % tag, b"</%s>" % tag, [], 0
+    while (start := data.find(opening, done)) >= 0:
+        end = len(data) if (end := data.find(closing, start)) < 0 else end + len(closing)
+        kept += [data[done:start], b"<%s/>" % tag, b"\n" * data.count(b"\n", start, end)]
+        done = end
+    return b"".join([*kept, data[done:]]) if kept else data
+
+
 def scrub(data: bytes) -> bytes:
-    # The line breaks stay, so that a bad record's position is the one in the admin's file.
-    data = _IN_XML.sub(lambda found: b"<%s/>" % found[1] + b"\n" * found[0].count(b"\n"), data)
-    for pattern, replacement in _CUTS:
-        data = pattern.sub(replacement, data)
+    for tag in (b"JB_env_list", b"JB_submission_command_line"):
+        data = _emptied(data, tag)
+    for needed, pattern in _CUTS:
+        if needed in data:
+            data = re.sub(pattern, rb"\1", data)
     return data

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 _SIZE = re.compile(r"(\d+(?:\.\d*)?)([KMGTPkmgtp]?)B?")
 _RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
-_UNSET = ("", "-", "-NA-", "none", "NONE", "infinity", "INFINITY", "undefined")
+_UNSET = frozenset(("", "-", "-NA-", "none", "NONE", "infinity", "INFINITY", "undefined"))
 
 
 def word(text: str | None) -> str | None:
@@ -24,6 +24,7 @@ def number(text: str | None) -> float | None:
     raise ValueError(f"{text[:40]} is not a number")
 
 
+@lru_cache(maxsize=4096)
 def whole(text: str | None) -> int | None:
     return None if (value := number(text)) is None else int(value)
 
@@ -43,9 +44,12 @@ def duration(text: str | None) -> timedelta | None:
     """Seconds, or [days:]hours:minutes:seconds, where a part may be left empty."""
     if (text := word(text)) is None:
         return None
-    parts = reversed(text.removesuffix("s").split(":"))
-    seconds = sum((number(part) or 0) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
-    return timedelta(seconds=seconds) if 0 <= seconds < 1e11 else None
+    if ":" in text:
+        parts = zip(reversed(text.split(":")), (1, 60, 3600, 86400), strict=False)
+        seconds = sum((number(part) or 0) * unit for part, unit in parts)
+    else:
+        seconds = number(text.removesuffix("s")) or 0
+    return timedelta(0, seconds) if 0 <= seconds < 1e11 else None
 
 
 def moment(text: str | None) -> str | int | None:
@@ -54,11 +58,6 @@ def moment(text: str | None) -> str | int | None:
         return text
     epoch = int(text)
     return epoch // (10**6 if epoch > 10**14 else 10**3 if epoch > 10**11 else 1)
-
-
-def free_text(text: str | None) -> str | None:
-    """Son of Grid Engine's XML misspells &lt;."""
-    return text.replace("%lt;", "<") if text else None
 
 
 def task_count(ranges: str) -> int:
