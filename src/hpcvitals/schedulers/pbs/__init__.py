@@ -3,7 +3,6 @@
 from hpcvitals.inventory.variables import word
 from hpcvitals.schedulers.interface import Scheduler
 from hpcvitals.schedulers.pbs import complete, formats, questions
-from hpcvitals.schedulers.pbs_family.scrub import scrub
 
 PBS = Scheduler(
     name="pbs",
@@ -15,7 +14,7 @@ PBS = Scheduler(
     variables={"pbs_home": word},
     recognises=formats.recognises,
     better_command=formats.better_command,
-    scrub=scrub,
+    scrub=formats.scrub,
     prints_nothing=True,
     read=formats.read,
     complete=complete.complete,

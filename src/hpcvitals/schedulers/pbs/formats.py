@@ -1,7 +1,7 @@
 """Which of PBS's outputs this is, by its content, and the parser for it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
@@ -12,10 +12,13 @@ from hpcvitals.schedulers.pbs.jobs import read_jobs
 from hpcvitals.schedulers.pbs.nodes import read_nodes
 from hpcvitals.schedulers.pbs.reading import PbsReading
 from hpcvitals.schedulers.pbs_family import accounting_log
+from hpcvitals.schedulers.pbs_family import scrub as environments
 from hpcvitals.schedulers.pbs_family.dialect import dialect
+from hpcvitals.schedulers.pbs_family.margins import without_margin
 from hpcvitals.schedulers.pbs_family.records import Record, node_records, qstat_records
 
 _HEAD = 16384
+_TO_RECOGNISE = 16 * _HEAD
 _SIGNS = {
     "json": rb'\{\s*(?:"timestamp":\s*\d+,\s*)?"pbs_(?:version|server)"\s*:|\A\s*\{\s*"Jobs"\s*:\s*\{',
     "jobs": rb"^ *Job Id: *\d\S*\s*\n\s+\S+ = ",
@@ -43,6 +46,7 @@ def _form(data: bytes) -> str | None:
 
 
 def recognises(data: bytes) -> Match:
+    data = without_margin(data[:_TO_RECOGNISE])
     form, message = _form(data), failures.message_in(data)
     if form in _ONLY_PBS or (message and message[1] in (b"pbs_rstat", b"pbsfs")):
         return Match.SURE
@@ -60,17 +64,21 @@ def better_command(data: bytes) -> str | None:
     return "qstat -f -t" if re.match(rb"-{20,}\njobid:\t", head) else None
 
 
-def _from_records(source: str, records: list[Record], clock: Clock, exact: bool) -> list[PbsReading]:
+def scrub(data: bytes) -> bytes:
+    return environments.scrub(without_margin(data))
+
+
+def _from_records(source: str, records: Iterable[Record], clock: Clock, exact: bool) -> list[PbsReading]:
     if source == "jobs":
         readings = read_jobs(records, clock)
     elif source == "nodes":
-        readings = [read_nodes(records, clock)]
+        readings = [read_nodes(list(records), clock)]
     elif source == "queues":
-        readings = [server.read_queues(records)]
+        readings = [server.read_queues(list(records))]
     elif source == "services":
-        readings = server.read_server(records)
+        readings = server.read_server(list(records))
     else:
-        readings = [server.read_reservations(records, clock)]
+        readings = [server.read_reservations(list(records), clock)]
     for reading in readings:
         # A whole list before a partial one, and then JSON, which has some times as epochs.
         reading.trust = (2 if reading.detail else 4) + exact
@@ -80,11 +88,17 @@ def _from_records(source: str, records: list[Record], clock: Clock, exact: bool)
 def _read_json(text: str, output: Output, clock: Clock) -> list[PbsReading]:
     named = re.search(r'"(Jobs|nodes|Queue|Server)"\s*:', text)
     unreadable: list[str] = []
-    document = json_document.load(text, unreadable, _SECTIONS[named[1]] if named else "jobs")
+    streamed = json_document.streamed(text, unreadable)
+    document, records = streamed or (
+        json_document.load(text, unreadable, _SECTIONS[named[1]] if named else "jobs"),
+        None,
+    )
     if re.fullmatch(r"[0-9]{1,10}", timestamp := str(document.get("timestamp"))):
         clock.past(timestamp)
     if section := next((section for section in _SECTIONS if section in document), None):
-        readings = _from_records(_SECTIONS[section], json_document.records(text, document[section]), clock, True)
+        readings = _from_records(
+            _SECTIONS[section], records or json_document.records(text, document[section]), clock, True
+        )
     elif output.source in (None, *_MAY_BE_EMPTY):
         readings = [PbsReading(output.source or "jobs", doubtful=output.source is None, trust=-1)]
     else:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +17,7 @@ from hpcvitals.schedulers.pbs_family import usage, values
 from hpcvitals.schedulers.pbs_family.records import Record, each
 
 _DELETED = "91"
+_FOR_PLACEMENT = ("exec_vnode", "resources_released")
 _NEVER = re.compile(r"^Can Never Run:\s*", re.IGNORECASE)
 _SPAN = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?")
 
@@ -29,7 +31,7 @@ def _waiting_tasks(said: dict[str, str]) -> int | None:
 
 
 def _waiting(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
-    letter, comment, queue = said["job_state"], said.get("comment", ""), said.get("queue", "")
+    letter, comment, queue = said["job_state"], said.get("comment", "").strip(), said.get("queue", "")
     asked = request(said.get("Resource_List.select"))
     reservation = queue if job_states.RESERVATION_QUEUE.fullmatch(queue) else None
     group = [part for part in said.get("Resource_List.place", "").split(":") if part.startswith("group=")]
@@ -75,8 +77,9 @@ def _begun(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
         "elapsed": elapsed,
     }
     if vnodes:
-        totals = map(sum, zip(*vnodes.values(), strict=True))
-        fields |= {field: total for field, total in zip(values.Held._fields, totals, strict=True) if total}
+        fields |= {
+            field: held for field, held in zip(values.Held._fields, values.total(vnodes.values()), strict=True) if held
+        }
     fields |= usage.used(said, elapsed, fields.get("cpus"), hosts)
     if letter in "RSU":
         # The used walltime stands still in suspension, and mtime is when it was last brought up to date.
@@ -99,7 +102,7 @@ def _begun(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
 
 def _job(record: Record, clock: Clock) -> Job:
     said, name = record.attributes, values.job_id(record.name)
-    letter = said["job_state"]
+    letter = said["job_state"] = said["job_state"].strip().upper()
     if letter not in job_states.STATES:
         raise ValueError(f"{letter} is not a job state")
     state = job_states.STATES[letter]
@@ -154,15 +157,20 @@ def fold_arrays(jobs: list[Job]) -> list[Job]:
     return folded
 
 
-def read_jobs(records: list[Record], clock: Clock) -> list[PbsReading]:
+def read_jobs(records: Iterable[Record], clock: Clock) -> list[PbsReading]:
     reading = PbsReading("jobs")
-    here = [record for record in records if record.attributes.get("job_state") != "M"]
-    listed = each(here, lambda record: (_job(record, clock), record.attributes), reading.unreadable)
-    reading.attributes = {job.id: said for job, said in listed}
-    expanded = {job.array_id for job, _ in listed if job.array_id != job.id}
-    if any(job.flags == ("B",) and job.id not in expanded for job, _ in listed):
+
+    def build(record: Record) -> Job:
+        job, said = _job(record, clock), record.attributes
+        if job.nodes:
+            reading.attributes[job.id] = {key: said[key] for key in _FOR_PLACEMENT if key in said}
+        return job
+
+    listed = each((r for r in records if r.attributes.get("job_state") != "M"), build, reading.unreadable)
+    expanded = {job.array_id for job in listed if job.array_id != job.id}
+    if any(job.flags == ("B",) and job.id not in expanded for job in listed):
         reading.detail = "the running subjobs of arrays are left out; save `qstat -f -t` instead"
-    jobs = fold_arrays([job for job, _ in listed])
+    jobs = fold_arrays(listed)
     reading.jobs = [job for job in jobs if job.flags != ("F",)]
     finished = [job for job in jobs if job.flags == ("F",)]
     return [reading, PbsReading("accounting", jobs=finished)] if finished else [reading]

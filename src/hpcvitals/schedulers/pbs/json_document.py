@@ -2,7 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
+
+import msgspec
 
 from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.pbs_family.records import Record
@@ -12,6 +15,8 @@ _STRING_LINE = re.compile(r'^([ \t]*"[^"\n]*":[ \t]*")(.*["\\].*)(",?[ \t]*)$', 
 _ESCAPE_OR_QUOTE = re.compile(r'\\u[0-9a-fA-F]{4}|\\.?|"')
 _STRING_OR_BARE = re.compile(r'"(?:[^"\\]++|\\.)*+"|(?<=:)[ \t]*([\w.+-]+)')
 _RECORD_START = re.compile(r'^(?:\t\t| {8})"(.+)":\s*\{', re.MULTILINE)
+_LONG_LIST = re.compile(r'"(?:Jobs|nodes)":[ \t]*\{(?=\n(\t\t| {8})")')
+_QUICK = msgspec.json.Decoder(dict[str, Any], float_hook=str)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -86,13 +91,59 @@ def _record_by_record(text: str, unreadable: list[str], sources: tuple[str, ...]
 
 
 def _flat(value: Any) -> dict[str, str]:
-    attributes = {}
-    for key, item in value.items() if isinstance(value, dict) else ():
-        if isinstance(item, dict):
-            attributes.update({f"{key}.{name}": str(part) for name, part in item.items() if part is not None})
-        elif item is not None:
-            attributes[key] = ", ".join(map(str, item)) if isinstance(item, list) else str(item).strip()
-    return attributes
+    if not isinstance(value, dict):
+        return {}
+    for key, item in [pair for pair in value.items() if type(pair[1]) is not str]:
+        if type(item) is dict:
+            for name, part in value.pop(key).items():
+                if part is not None:
+                    value[f"{key}.{name}"] = str(part)
+        elif item is None:
+            del value[key]
+        else:
+            value[key] = ", ".join(map(str, item)) if type(item) is list else str(item)
+    return value
+
+
+def streamed(text: str, unreadable: list[str]) -> tuple[dict[str, Any], Iterator[Record]] | None:
+    """A long list in PBS's own layout, record by record, so that only the invalid ones need repair.
+
+    The document comes with its list empty. None: it is laid out in another way.
+    """
+    start, section = _START.search(text, 0, 65536), _LONG_LIST.search(text, 0, 65536)
+    if not start or not section or text.find(section[0][:-1].rstrip(), section.end()) >= 0:
+        return None
+    closing = f"\n{section[1]}}}"
+    end = text.rfind(closing) + len(closing)
+    if not re.compile(r"\s*\}\s*\}").match(text, end):
+        return None
+    try:
+        document = _DECODER.decode(text[start.start() : section.end()] + "}}")
+    except (ValueError, RecursionError):
+        return None
+    return document, _each_record(text, section.end(), closing, unreadable)
+
+
+def _each_record(text: str, at: int, closing: str, unreadable: list[str]) -> Iterator[Record]:
+    line = text.count("\n", 0, at) + 2
+    while (end := text.find(closing, at)) >= 0:
+        piece = "{" + text[at : (at := end + len(closing))].lstrip(",") + "}"
+        try:
+            found = _decoded(piece)
+        except (ValueError, RecursionError):
+            key = re.search(r'"(.*?)"', piece)
+            unreadable.append(f"line {line}: {key[1][:100] if key else 'a record'} is not valid JSON")
+        else:
+            for name, value in found.items():
+                yield Record(name, _flat(value), line)
+        line += piece.count("\n")
+
+
+def _decoded(piece: str) -> Any:
+    try:
+        return _QUICK.decode(piece)
+    except ValueError:
+        return _DECODER.decode(_repaired(piece))
 
 
 def records(text: str, section: Any) -> list[Record]:

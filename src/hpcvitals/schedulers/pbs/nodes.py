@@ -16,6 +16,7 @@ _DOWN = {"down", "state-unknown", "stale", "unresolvable"}
 _STARTING = {"provisioning", "wait-provisioning", "initializing"}
 _AVAILABLE = "resources_available."
 _NO_FEATURES = {"arch", "host", "vnode"}
+_JOB_OF_SLOT = re.compile(r"(?<![^,\s])([^,/\s]++)/")
 _AMOUNT = re.compile(r"[\d.]+[kmgtp]?[bw]?|@.*", re.IGNORECASE)
 
 
@@ -49,12 +50,12 @@ def _features(said: dict[str, str]) -> tuple[str, ...]:
 
 def _cpus_by_job(jobs: str) -> tuple[tuple[str, int], ...]:
     """Text has `job/cpu` for each CPU. JSON has only ids."""
-    slots = Counter(slot.partition("/")[0].strip() for slot in jobs.split(",") if "/" in slot)
+    slots = Counter(_JOB_OF_SLOT.findall(jobs))
     return tuple((values.job_id(name), cpus) for name, cpus in slots.items())
 
 
 def _node(record: Record, clock: Clock) -> Node:
-    flags = tuple(flag.strip() for flag in record.attributes["state"].split(","))
+    flags = tuple(flag.strip() for flag in record.attributes["state"].lower().split(","))
     said = {key: value for key, value in record.attributes.items() if value != _VARIOUS}
     state = _state(set(flags), bool(said.get("jobs")))
     cpus, cpus_used = map(values.number, _amounts(said, "ncpus"))
@@ -69,7 +70,7 @@ def _node(record: Record, clock: Clock) -> Node:
         host=host if host and host != record.name else None,
         state=state,
         flags=flags,
-        reason=said.get("comment") or None,
+        reason=said.get("comment", "").strip() or None,
         since=None if state == "up" else changed,
         transition="powering up" if starting else None,
         transition_since=changed if starting else None,

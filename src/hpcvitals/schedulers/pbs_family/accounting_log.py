@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from hpcvitals.model import Job, Outcome
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Reading
-from hpcvitals.schedulers.pbs_family import usage, values
+from hpcvitals.schedulers.pbs_family import cuts, usage, values
 from hpcvitals.schedulers.pbs_family.node_request import request_of
 
 _LINE = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d+)?;([A-Za-z]);([^;]*);(.*)")
@@ -19,7 +19,8 @@ _LINE = re.compile(r"(\d\d)/(\d\d)/(\d{4}) (\d\d:\d\d:\d\d)(?:\.\d+)?;([A-Za-z])
 _PAIR = re.compile(r"""(?:^| )([A-Za-z_][\w.-]*)=(?:(["'])(.*?)\2(?= [A-Za-z_][\w.-]*=|\s*$)|(\S*))""")
 
 _WALLTIME = re.compile(r"resources_used\.walltime=\d+:\d\d:\d\d")
-_LAST_PAIR = re.compile(rf"(?:{_WALLTIME.pattern}|run_count=\d+)\s*$")
+_DATE = re.compile(r"\d\d/\d\d/\d{4} [\d:.]*(?:;|$)")
+_COMPARED = 1000
 
 
 class Event(NamedTuple):
@@ -47,18 +48,29 @@ def is_log(data: bytes) -> bool:
     return bool(re.search(rb"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;\n]*;", data[:16384], re.MULTILINE))
 
 
+def _is_whole(last: Event, earlier: list[Event]) -> bool:
+    """For a last line with no line break."""
+    if last.type not in "QSEDR":
+        return bool(last.message)
+    said = last.attributes
+    if last.type == "E" and "Exit_status" not in said:
+        return False
+    return cuts.ends_whole(said, [event.attributes for event in earlier if event.type == last.type], False)
+
+
 def events(text: str, unreadable: list[str]) -> list[Event]:
     found = []
     lines = text.split("\n")
     for at, line in enumerate(lines, 1):
         if match := _LINE.match(line):
             month, day, year, clock_time, kind, name, message = match.groups()
-            cut = at == len(lines) and not (kind == "E" and _LAST_PAIR.search(message))
+            event = Event(at, f"{year}-{month}-{day}T{clock_time}", kind, name, message)
+            cut = at == len(lines) and not _is_whole(event, found[-_COMPARED:])
             if cut:
                 unreadable.append(f"line {at}: the last record is cut off")
             if not cut or kind != "E" or _WALLTIME.search(message):
-                found.append(Event(at, f"{year}-{month}-{day}T{clock_time}", kind, name, message))
-        elif line.strip() and (found or line[0].isdigit()):
+                found.append(event)
+        elif line.strip() and (found or _DATE.match(line)):
             unreadable.append(f"line {at}: not an accounting record")
     return found
 

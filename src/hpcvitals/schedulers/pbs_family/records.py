@@ -1,16 +1,21 @@
 """Cutting `qstat -f`, `-Qf`, `-Bf`, `pbs_rstat -f` and `pbsnodes -a` text into records."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 from hpcvitals.schedulers.interface import Damaged
+from hpcvitals.schedulers.pbs_family import cuts
 
 _Built = TypeVar("_Built")
 
-_ATTRIBUTE = re.compile(r"([ \t]*)([A-Za-z_][\w.\[\]:-]*) =(?: |$)")
-_PRINTED_ATTRIBUTE = re.compile(r"\n    (\S++) = *(.*\S|)")
-_NODE_NAME = re.compile(r"[\w\[][^\s=]*\s*")
+_ATTRIBUTE = re.compile(r"([ \t]*+)([A-Za-z_][\w.\[\]:-]*+) =(?: |$)")
+_NODE_NAME = re.compile(r"[\w\[][^\s=]*(?<![,:.!?])\s*")
+_TAB_WIDTHS = (8, 4, 2, 1)
+_EQUALS, _ONCE = repeat(" = "), repeat(1)
+_COMPARED = 200  # How many records the last one is set against.
 
 
 class Record(NamedTuple):
@@ -19,98 +24,117 @@ class Record(NamedTuple):
     line: int
 
 
-def qstat_records(text: str, heading: str, *sources: str) -> list[Record]:
+def qstat_records(text: str, heading: str, *sources: str) -> Iterator[Record]:
     """`heading` is "Job Id", "Queue", "Server" or "Resv ID". `sources` are those that a cut spoils."""
+    return _whole(_qstat_records(text, heading), text, heading + ":", sources)
+
+
+def _qstat_records(text: str, heading: str) -> Iterator[Record]:
     # qstat puts no blank after a name. If a terminal did, it padded the lines of wrapped values too.
-    if re.search(rf"{heading}: *\S+ +\n", text[:65536]):
-        text = "\n".join(line.rstrip(" ") for line in text.split("\n"))
-    before, *pieces = re.split(rf"\n *{heading}: *(\S+)[ \t]*(?=\n|\Z)", "\n" + text)
-    records, line = [], before.count("\n") + 1
-    for name, body in zip(pieces[::2], pieces[1::2], strict=True):
-        records.append(Record(name, _as_printed(body) or _line_by_line(body), line))
-        line += body.count("\n") + 1
-    return _whole(records, text, sources)
+    if re.search(rf"{heading}: *\S+[ \t]+\n", text[:65536]):
+        text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+    found = re.finditer(rf"{heading}: *(\S+)[ \t]*(?=\n|\Z)", text)
+    starts = [at for at in found if not text[text.rfind("\n", 0, at.start()) + 1 : at.start()].strip(" ")]
+    line = text.count("\n", 0, starts[0].start()) + 1 if starts else 1
+    for start, end in zip(starts, [*(at.start() for at in starts[1:]), len(text)], strict=False):
+        body = text[start.end() : end]
+        yield Record(start[1], _as_printed(body) or _line_by_line(body), line)
+        line += body.count("\n")
 
 
 def _as_printed(body: str) -> dict[str, str] | None:
-    """The quick way, for a record in which every line is an attribute."""
+    """The quick way, for a record in which every line is one attribute."""
     body = body.replace("\n\t", "").rstrip("\n")
-    attributes = dict(_PRINTED_ATTRIBUTE.findall(body))
-    return attributes if len(attributes) == body.count("\n") else None
+    before, *lines = body.split("\n    ")
+    try:
+        said = dict(map(str.split, lines, _EQUALS, _ONCE))
+    except ValueError:
+        return None
+    return None if before or len(said) != body.count("\n") or "\n     " in body else said
 
 
 def _line_by_line(body: str) -> dict[str, str]:
-    attributes: dict[str, str] = {}
+    attributes: dict[str, list[str]] = {}
     key, indent = "", None
     for line in body.split("\n"):
         if not line.strip():
             key = key if line.startswith("\t") else ""
         elif (match := _ATTRIBUTE.match(line)) and indent in (None, match[1]):
             key, indent = match[2], match[1]
-            attributes.setdefault(key, line[match.end() :])
+            attributes.setdefault(key, [line[match.end() :]])
         elif key:
-            attributes[key] += _continuation(line, len(indent or ""))
-    return _stripped(attributes)
+            attributes[key].append(_continuation(line, indented=bool(indent)))
+    return _joined(attributes)
 
 
-def _stripped(attributes: dict[str, str]) -> dict[str, str]:
-    return {key: value.strip() for key, value in attributes.items()}
+def _joined(attributes: dict[str, list[str]]) -> dict[str, str]:
+    return {key: "".join(parts).strip() for key, parts in attributes.items()}
 
 
-def _continuation(line: str, indent: int) -> str:
+def _continuation(line: str, indented: bool) -> str:
+    """qstat wraps with a tab, which pasting turns into spaces, or drops with all other indentation."""
     if line[0] == "\t":
         return line[1:]
-    if line.startswith(" " * (indent + 2)):  # A tab that pasting turned into spaces.
-        return line.lstrip(" ")
-    return "\n" + line
+    if spaces := len(line) - len(line.lstrip(" ")):
+        return line[next(width for width in _TAB_WIDTHS if width <= spaces) :]
+    return "\n" + line if indented else line
 
 
-def node_records(text: str, *sources: str) -> list[Record]:
+def node_records(text: str, *sources: str) -> Iterator[Record]:
+    return _whole(_node_records(text), text, None, sources)
+
+
+def _node_records(text: str) -> Iterator[Record]:
     lines = text.split("\n")
-    records: list[Record] = []
-    attributes: dict[str, str] = {}
-    key = ""
+    name, start, key = "", 0, ""
+    attributes: dict[str, list[str]] = {}
     for at, line in enumerate(lines, 1):
         if not line.strip():
             key = ""
         elif (match := _ATTRIBUTE.match(line)) and match[1]:
             key = match[2]
-            attributes.setdefault(key, line[match.end() :])
-        elif _NODE_NAME.fullmatch(line) and _opens_node(lines[at : at + 1], attributes if key else None):
-            key, attributes = "", {}
-            records.append(Record(line.strip(), attributes, at))
+            attributes.setdefault(key, [line[match.end() :]])
+        elif _NODE_NAME.fullmatch(line) and _opens_node(lines[at : at + 1], attributes if key else None, bool(name)):
+            if name:
+                yield Record(name, _joined(attributes), start)
+            name, start, key, attributes = line.strip(), at, "", {}
         elif key:
-            attributes[key] += line[1:] if line[0] == "\t" else "\n" + line
-    return _whole([Record(name, _stripped(said), line) for name, said, line in records], text, sources)
+            attributes[key].append(line[1:] if line[0] == "\t" else "\n" + line)
+    if name:
+        yield Record(name, _joined(attributes), start)
 
 
-def _opens_node(following: list[str], open_record: dict[str, str] | None) -> bool:
-    """A lone word may also be the second line of a note. After a name, the attributes start again."""
+def _opens_node(following: list[str], open_record: dict[str, list[str]] | None, begun: bool) -> bool:
+    """A lone word may also be a banner, or the second line of a note. After a name, the attributes start again."""
     match = _ATTRIBUTE.match(following[0]) if following else None
     if open_record is None:
-        return bool(match) or not any(line.strip() for line in following)
+        return bool(match) or (begun and not any(line.strip() for line in following))
     return bool(match and (match[2] in open_record or match[2] in ("Mom", "state")))
 
 
-def _whole(records: list[Record], text: str, sources: tuple[str, ...]) -> list[Record]:
-    if records and _cut_off(records, text):
-        raise Damaged("is cut off", *sources)
-    return records
+def _whole(records: Iterable[Record], text: str, heading: str | None, sources: tuple[str, ...]) -> Iterator[Record]:
+    recent: deque[dict[str, str]] = deque(maxlen=_COMPARED)
+    for record in records:
+        recent.append(record.attributes)
+        yield record
+    if recent and _cut_off(list(recent), text[-65536:], heading):
+        raise Damaged(cuts.CUT_OFF, *sources)
 
 
-def _cut_off(records: list[Record], text: str) -> bool:
+def _cut_off(records: list[dict[str, str]], text: str, heading: str | None) -> bool:
     """Every record ends in a blank line, but copying often loses the last. Then the other records tell."""
-    tail = text[len(text.rstrip()) :]
-    if tail.count("\n") > 1:
-        return False
-    *others, last = (record.attributes for record in records)
+    *others, last = records
+    content = text.rstrip()
+    line_breaks = text.count("\n", len(content))
     if not last:
-        return True
-    key, value = next(reversed(last.items()))
-    alike = [other[key] for other in others if next(reversed(other), None) == key]
-    if final_line := text[text.rfind("\n") + 1 :]:
-        return not (_ATTRIBUTE.match(final_line) and len(value) in map(len, alike))
-    return bool(others and not alike and set(others[0]).intersection(*others[1:]) - set(last))
+        return line_breaks < 2
+    *earlier, final = content.split("\n")
+    paragraph = content.rpartition("\n\n")[2]
+    if line_breaks > 1 or (earlier and " = " not in paragraph and "\n\n" in content):  # Or the ticket's words follow.
+        return bool(heading and line_breaks < 2 and heading.startswith(final.strip()))
+    if not line_breaks and not _ATTRIBUTE.match(final) and not final.startswith(("\t", " " * 8)):
+        return True  # In the middle of an attribute's name.
+    return not cuts.ends_whole(last, others, bool(line_breaks))
 
 
 def each(records: Iterable[Record], build: Callable[[Record], _Built], unreadable: list[str]) -> list[_Built]:

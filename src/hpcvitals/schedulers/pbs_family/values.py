@@ -1,7 +1,7 @@
 """Single values. Each reader gives None for an absent value, and raises ValueError for a bad one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,10 +11,12 @@ from hpcvitals.schedulers.clock import Clock
 
 _SIZE = re.compile(r"(\d{1,30}(?:\.\d+)?) ?([kmgtp]?)([bw]?)", re.IGNORECASE)
 _DURATION = re.compile(r"(?:(?:(?:(\d{1,6}):)?(\d{1,9}):)?(\d{1,9}):)?(\d{1,12})(?:\.\d*)?")
-_CTIME = re.compile(r"\w{3} (\w{3}) +(\d\d?) (\d\d:\d\d:\d\d) (\d{4})")
+_CLOCK_TIME = re.compile(r"(\d{1,9}):(\d\d):(\d\d)")
+_DATE = re.compile(r"\w{3} (\w{3}) +(\d\d?)  (\d{4})")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _JOB_ID = re.compile(r"\d+(?:\[\d*\]|-\d+)?(?=[.@*]|$)")
 _WORD = 8
+_MOST_DIGITS = 16
 _SISTER_FAILED = -14  # On PBS.
 
 
@@ -22,9 +24,11 @@ def number(text: str | None) -> int | None:
     if not text:
         return None
     try:
-        return int(text)
+        if len(text) < _MOST_DIGITS:
+            return int(text)
     except ValueError:
-        raise ValueError(f"{text} is not a number") from None
+        pass
+    raise ValueError(f"{text[:60]} is not a number")
 
 
 def flag(text: str | None) -> bool | None:
@@ -36,7 +40,7 @@ def size(text: str | None) -> int | None:
     """`64gb`, `12.27M` or `2mw` in bytes. A bare number is bytes."""
     if not text:
         return None
-    if not (match := _SIZE.fullmatch(text)):
+    if not (match := _SIZE.fullmatch(text.strip())):
         raise ValueError(f"{text} is not a size")
     unit = 1 << 10 * ("kmgtp".index(match[2].lower()) + 1 if match[2] else 0)
     unit *= _WORD if match[3].lower() == "w" else 1
@@ -48,21 +52,32 @@ def duration(text: str | None) -> timedelta | None:
     """`[[[days:]hours:]minutes:]seconds`, where any part may be large."""
     if not text:
         return None
-    if not (match := _DURATION.fullmatch(text)):
+    if match := _CLOCK_TIME.fullmatch(text):
+        return timedelta(0, int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3]))
+    if not (match := _DURATION.fullmatch(text.strip())):
         raise ValueError(f"{text} is not a duration")
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
 
 
 @lru_cache(maxsize=4096)
-def _for_clock(text: str | None) -> str | None:
-    if not text or text.isdigit():
-        return text
-    if not (match := _CTIME.fullmatch(text)) or match[1] not in _MONTHS:
-        raise ValueError(f"{text} is not a time")
-    if int(match[4]) <= 1970:  # Epoch 0 in the server's zone, which means "never".
+def _day(date: str, year: str) -> str | None:
+    """`2026-12-25T` for `Fri Dec 25 ` and ` 2026`."""
+    if not (match := _DATE.fullmatch(date + year)) or match[1].title() not in _MONTHS:
+        raise ValueError
+    if int(match[3]) <= 1970:  # Epoch 0 in the server's zone, which means "never".
         return None
-    return f"{match[4]}-{_MONTHS.index(match[1]) + 1:02}-{int(match[2]):02}T{match[3]}"
+    return f"{match[3]}-{_MONTHS.index(match[1].title()) + 1:02}-{int(match[2]):02}T"
+
+
+def _for_clock(text: str | None) -> str | None:
+    if not text or (text := text.strip()).isdigit():
+        return text
+    try:
+        day = _day(text[:-13], text[-5:])
+    except ValueError:
+        raise ValueError(f"{text} is not a time") from None
+    return day and day + text[-13:-5]
 
 
 def time(text: str | None, clock: Clock) -> datetime | None:
@@ -103,30 +118,53 @@ class Held(NamedTuple):
 def exec_host(text: str | None) -> dict[str, int]:
     """CPUs by host, from `n/0+n/1`, `n/0-3,6` or PBS's `n/2*8`."""
     cpus: dict[str, int] = {}
-    for piece in filter(None, (text or "").split("+")):
-        host, _, slots = piece.partition("/")
-        if "*" in slots:
-            held = number(slots.partition("*")[2]) or 0
-        else:
-            spans = (span.partition("-") for span in slots.split(","))
-            held = sum((number(last) or 0) - (number(first) or 0) + 1 if last else 1 for first, _, last in spans)
-        cpus[host] = cpus.get(host, 0) + held
+    if text:
+        for piece in _unwrapped(text).split("+"):
+            if piece:
+                host, _, held = piece.partition("/")
+                cpus[host] = cpus.get(host, 0) + slots(held)
     return cpus
 
 
-@lru_cache(maxsize=65536)
-def exec_vnode(text: str | None) -> Mapping[str, Held]:
+def _unwrapped(text: str) -> str:
+    """Without the blanks that pasting leaves where a list was wrapped."""
+    return "".join(text.split())
+
+
+@lru_cache(maxsize=4096)
+def slots(text: str) -> int:
+    """How many are meant by `0`, `0-3,6` or `2*8`."""
+    if "*" in text:
+        count = number(text.partition("*")[2]) or 0
+    else:
+        spans = (span.partition("-") for span in text.split(","))
+        count = sum((number(last) or 0) - (number(first) or 0) + 1 if last else 1 for first, _, last in spans)
+    if count < 0:
+        raise ValueError(f"{text} is not a list of cores")
+    return count
+
+
+@lru_cache(maxsize=4096)
+def _held(resources: str) -> Held:
+    asked = dict(pair.partition("=")[::2] for pair in resources.split(":"))
+    return Held(number(asked.get("ncpus")) or 0, size(asked.get("mem")) or 0, number(asked.get("ngpus")) or 0)
+
+
+def total(parts: Collection[Held]) -> Held:
+    return next(iter(parts)) if len(parts) == 1 else Held(*map(sum, zip(*parts, strict=True)))
+
+
+def exec_vnode(text: str | None) -> dict[str, Held]:
     """Resources by vnode, from `(a:ncpus=2+b:ncpus=1)+(a:mem=1gb)`. The parentheses may be missing."""
     vnodes: dict[str, Held] = {}
-    for piece in filter(None, re.sub(r"\"[^\"]*\"|'[^']*'", "", text or "").split("+")):
-        name, *pairs = piece.strip("() ").split(":")
-        asked = dict(pair.partition("=")[::2] for pair in pairs)
-        before = vnodes.get(name, Held())
-        vnodes[name] = Held(
-            before.cpus + (number(asked.get("ncpus")) or 0),
-            before.memory + (size(asked.get("mem")) or 0),
-            before.gpus + (number(asked.get("ngpus")) or 0),
-        )
+    if not text:
+        return vnodes
+    if '"' in text or "'" in text:
+        text = re.sub(r"\"[^\"]*\"|'[^']*'", "", text)
+    for piece in _unwrapped(text).split("+"):
+        if piece:
+            name, _, resources = piece.strip("()").partition(":")
+            vnodes[name] = total((vnodes[name], _held(resources))) if name in vnodes else _held(resources)
     return vnodes
 
 

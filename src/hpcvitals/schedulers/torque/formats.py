@@ -9,6 +9,7 @@ from hpcvitals.schedulers.interface import Damaged, Match, Reading
 from hpcvitals.schedulers.pbs_family import accounting_log
 from hpcvitals.schedulers.pbs_family import scrub as environments
 from hpcvitals.schedulers.pbs_family.dialect import dialect
+from hpcvitals.schedulers.pbs_family.margins import without_margin
 from hpcvitals.schedulers.pbs_family.records import Record, each, node_records, qstat_records
 from hpcvitals.schedulers.torque import failures, job_log, job_tables, maui, server
 from hpcvitals.schedulers.torque.exit_codes import OUTCOMES
@@ -20,6 +21,7 @@ from hpcvitals.schedulers.torque.xml_records import xml_records
 _Reader = Callable[[bytes, Clock], Reading]
 
 _SAMPLE = 65536
+_TO_RECOGNISE = 4 * _SAMPLE
 _NO_RECORDS = re.compile(rb"\s*(?:<\?xml[^>]*>\s*)?(?:<Data>\s*</Data>|<Data ?/>)\s*")
 
 
@@ -91,6 +93,7 @@ def _format_of(data: bytes) -> tuple[_Reader, bool] | None:
 
 
 def recognises(data: bytes) -> Match:
+    data = without_margin(data[:_TO_RECOGNISE])
     if not (found := _format_of(data)):
         return Match.SURE if _NO_RECORDS.fullmatch(data) else job_tables.match(data) or failures.match_saved_error(data)
     return {"torque": Match.SURE, "pbs": Match.NO, None: Match.MAYBE}[dialect(data)] if found[1] else Match.SURE
@@ -103,6 +106,7 @@ def better_command(data: bytes) -> str | None:
 
 
 def scrub(data: bytes) -> bytes:
+    data = without_margin(data)
     return environments.scrub(job_log.without_scripts(data) if job_log.MARK.search(data, 0, _SAMPLE) else data)
 
 

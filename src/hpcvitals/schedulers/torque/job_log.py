@@ -1,22 +1,19 @@
 """The server's job log: `<Jobinfo>` records, with no root element, that are only nearly XML."""
 
 import re
-from xml.parsers.expat import ExpatError
+from collections.abc import Iterator
 
-import xmltodict
-
-from hpcvitals.model import Job
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.interface import Reading
+from hpcvitals.schedulers.interface import Damaged, Reading
 from hpcvitals.schedulers.pbs_family.records import Record, each
 from hpcvitals.schedulers.torque.jobs import job_of
+from hpcvitals.schedulers.torque.xml_records import attributes_in
 
 MARK = re.compile(rb"^[ \t]*<Jobinfo>\s*<Job_Id>", re.MULTILINE)
 
 _OPEN, _CLOSE, _SCRIPT = "<Jobinfo>", "</Jobinfo>", b"<job_script>"
 _SCRIPT_END = re.compile(rb"</job_script>\s*</Jobinfo>\s*(?:<Jobinfo>|\Z|<[Jobinf]*\Z)")
 _MISMATCHED_ID = re.compile(r"(<Job_Id>[^<]*)</JobId>")
-_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def without_scripts(data: bytes) -> bytes:
@@ -35,33 +32,32 @@ def without_scripts(data: bytes) -> bytes:
 
 
 def _record(body: str, line: int) -> Record:
-    repaired = _FORBIDDEN.sub("?", _MISMATCHED_ID.sub(r"\1</Job_Id>", body, count=1))
-    # Inside an element no DTD can be declared, so nothing can be loaded or expanded.
-    parsed = xmltodict.parse(_OPEN + repaired + _CLOSE)["Jobinfo"]
-    said = {}
-    for key, value in parsed.items() if isinstance(parsed, dict) else ():
-        parts = {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
-        said.update({name: text for name, text in parts.items() if isinstance(text, str)})
+    said = attributes_in(
+        _MISMATCHED_ID.sub(r"\1</Job_Id>", body, count=1) if "</JobId>" in body else body, "accounting"
+    )
     said["job_state"] = "C"  # The server logs a job when it forgets it, whatever its state was.
     return Record(said.get("Job_Id", "a job"), said, line)
 
 
-def read_job_log(text: str, clock: Clock) -> Reading:
-    reading = Reading("accounting")
+def _records(text: str, reading: Reading) -> Iterator[Record]:
     before, *bodies = text.split(_OPEN)
-    records, line = [], before.count("\n") + 1
+    line = before.count("\n") + 1
     for number, piece in enumerate(bodies, 1):
         body, closed, _ = piece.partition(_CLOSE)
         if closed:
             try:
-                records.append(_record(body, line))
-            except (ExpatError, ValueError) as error:
-                reading.unreadable.append(f"line {line}: the record is not XML ({str(error).partition(':')[0]})")
+                yield _record(body, line)
+            except Damaged:
+                reading.unreadable.append(f"line {line}: the record is not XML")
         elif number < len(bodies):
             reading.unreadable.append(f"line {line}: the record is cut off")
         else:
             reading.detail = "the job log's last record was still being written"
         line += piece.count("\n")
-    jobs: list[Job] = each(records, lambda record: job_of(record, clock), reading.unreadable)
+
+
+def read_job_log(text: str, clock: Clock) -> Reading:
+    reading = Reading("accounting")
+    jobs = each(_records(text, reading), lambda record: job_of(record, clock), reading.unreadable)
     reading.jobs = jobs[::-1]  # A retried job repeats its id, and the last attempt counts.
     return reading

@@ -49,12 +49,12 @@ def _tasks(name: str, said: dict[str, str]) -> int | None:
     if not name.endswith("[]"):
         return 1
     ranges = said.get("job_array_request", "").partition("%")[0]
-    return values.exec_host(f"/{ranges}")[""] if ranges else None
+    return values.slots(ranges) if ranges else None
 
 
 def job_of(record: Record, clock: Clock) -> Job:
     said, name = record.attributes, values.job_id(record.name)
-    letter = said["job_state"]
+    letter = said["job_state"].strip().upper()
     state, wait, held_by = _hold(said) if letter == "H" else (state_of(letter), WAITS.get(letter), None)
     if wait == "turn" and said.get("queue_type") == "R":
         wait = "other"

@@ -42,7 +42,7 @@ def _figure(status: dict[str, str], key: str) -> str | None:
 def _cpus_by_job(text: str) -> Counter[str]:
     held: Counter[str] = Counter()
     for slots, job in _SLOTS_AND_JOB.findall(text):
-        held[values.job_id(job)] += values.exec_host(f"/{slots}")[""]
+        held[values.job_id(job)] += values.slots(slots)
     if text and not held:
         raise ValueError(f"{text[:60]} is not a list of cores and jobs")
     return held
@@ -84,7 +84,7 @@ def _load(text: str | None) -> float | None:
 
 def node_of(record: Record, clock: Clock) -> Node:
     said = record.attributes
-    flags = tuple(flag.strip() for flag in said["state"].split(","))
+    flags = tuple(flag.strip() for flag in said["state"].lower().split(","))
     properties = tuple(filter(None, map(str.strip, said.get("properties", "").split(","))))
     status = _status(said.get("status", ""))
     held = _cpus_by_job(said.get("jobs", ""))

@@ -13,7 +13,7 @@ _KEPT = ("pbs_version", "scheduling", "total_jobs", "query_other_jobs", "manager
 
 def read_server(text: str) -> Reading:
     reading = Reading("config")
-    for record in qstat_records(text, "Server", "config")[:1]:
+    for record in list(qstat_records(text, "Server", "config"))[:1]:
         reading.facts = {key: record.attributes[key] for key in _KEPT if key in record.attributes}
         reading.facts |= {"server": record.name} | limit_facts(None, record.attributes)
     return reading

@@ -1,0 +1,73 @@
+"""Whether text that lacks its closing line breaks is whole. Copying loses them, and so does a full disk."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+Attributes = Mapping[str, str]
+
+CUT_OFF = "is cut off (if it is whole, end it with a blank line)"
+
+# What each kind of record ends with, in one release or another.
+_CLOSING = re.compile(
+    r"[sS]ubmit_[hH]ost|project|init_work_dir|request_version|job_radix|fault_tolerant|total_runtime|start_count"
+    r"|run_count|run_version|submit_args|Submit_arguments|x|(?:cpu|mem)set_string|req_information\..*|array_\w+"
+    r"|ntype|mom_manager_port|gpus|dedicated_threads|sharing|license|in_multivnode_host|server_instance_id"
+    r"|partition|pbs_version|max_job_sequence_id|net_counter|next_job_number|requestor|account|queue|Exit_status"
+    r"|resource_assigned\.\w+"
+)
+# What a whole record may lack though all the others have it.
+_OPTIONAL = re.compile(
+    r"\w+_time|etime|\w+_count|total_runtime|Walltime\.Remaining|[eE]xit_status|comment|note|gpus|gpu_status|jobs|status"
+    r"|run_version|array\w*|estimated\..*|history_timestamp|req_information\..*|(?:cpu|mem)set_string|x|partition"
+    r"|resources_\w+\..*|exec_\w+"
+)
+_SCRUBBED = ("submit_args", "Submit_arguments")
+_SELF_EVIDENT = re.compile(r".*\d:\d\d:\d\d(?: \d{4})?|\d+[kmgtp]?b|True|False|\d{10}")
+_UNFINISHED_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [\d:]+(?: \d{1,3})?")
+
+
+def _is_complete(key: str, value: str, peers: list[str]) -> bool:
+    """`peers` are the other records' values for this key."""
+    if not value:
+        return key in _SCRUBBED
+    if value in peers:
+        return True
+    if _UNFINISHED_TIME.fullmatch(value):
+        return False
+    if _SELF_EVIDENT.fullmatch(value):
+        return True
+    if key.endswith("time") and key != "total_runtime":
+        return False
+    if any(peer.startswith(value) for peer in peers):
+        return False
+    if peers and "=" in value:  # A list such as a node's status.
+        return value.count("=") >= min(peer.count("=") for peer in peers)
+    return bool(_CLOSING.fullmatch(key)) or len(value) in map(len, peers)
+
+
+def ends_whole(last: Attributes, others: Sequence[Attributes], line_ended: bool) -> bool:
+    """By what the other records go on to say, and unless its line was ended, by its last value."""
+    if not last:
+        return False
+    key, value = next(reversed(list(last.items())))
+    # Only a record as qstat printed it has Checkpoint, and such a record goes on to one of the closing attributes.
+    if "Checkpoint" in last and not any(_CLOSING.fullmatch(name) for name in last if name != "queue"):
+        return False
+    if model := next((list(other) for other in others if key in other), None):
+        for name in model[model.index(key) + 1 :]:
+            if name not in last and not _OPTIONAL.fullmatch(name) and all(name in other for other in others):
+                return False
+    return line_ended or _is_complete(key, value, [other[key] for other in others if key in other])
+
+
+def cell_is_whole(cell: str, peers: Sequence[str]) -> bool:
+    """The last cell of a table that has no final line break, beside the last cells of the other rows."""
+    if cell in peers or cell == "--":
+        return True
+    if re.fullmatch(r"[\d:]+", cell):
+        return bool(re.fullmatch(r"\d+(?::\d\d)+", cell)) and cell.count(":") >= max(
+            (peer.count(":") for peer in peers), default=0
+        )
+    if "/" in cell:
+        return all(re.search(r"/.*\d$", host) for host in cell.split("+"))
+    return cell[-1] not in "+-" and not any(peer.startswith(cell) or "/" in peer for peer in peers)
