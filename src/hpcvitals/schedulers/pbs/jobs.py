@@ -39,6 +39,9 @@ def _waiting(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
         "reason": comment or None,
         "tasks": _waiting_tasks(said) if name.endswith("[]") else 1,
         "node_count": asked.chunks or values.number(said.get("Resource_List.nodect")),
+        "cpus": values.number(said.get("Resource_List.ncpus")),
+        "memory": values.size(said.get("Resource_List.mem")),
+        "gpus": values.number(said.get("Resource_List.ngpus")),
         "cpus_per_node": asked.cpus,
         "memory_per_node": asked.memory,
         "gpus_per_node": asked.gpus,
@@ -70,21 +73,27 @@ def _begun(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
     elapsed = values.duration(said.get("resources_used.walltime"))
     started = values.past(said.get("stime"), clock, plus=elapsed)
     changed = values.past(said.get("mtime"), clock)
+    held = values.total(vnodes.values())
+    used = usage.used(said, elapsed, held.cpus, hosts)
     fields: dict[str, Any] = {
         "nodes": tuple(vnodes or hosts),
         "node_count": len(hosts or vnodes) or None,
         "started": started,
         "elapsed": elapsed,
+        "cpu_time": used.cpu_time,
+        "cpu_time_partial": used.cpu_time_partial,
+        "memory_used": used.memory,
+        "memory_used_total": used.memory_total,
+        "virtual_memory_used": used.virtual_memory,
+        "cpus": held.cpus or values.number(said.get("Resource_List.ncpus")),
+        "memory": held.memory or values.size(said.get("Resource_List.mem")),
+        "gpus": held.gpus or values.number(said.get("Resource_List.ngpus")),
     }
-    if vnodes:
-        fields |= {
-            field: held for field, held in zip(values.Held._fields, values.total(vnodes.values()), strict=True) if held
-        }
-    fields |= usage.used(said, elapsed, fields.get("cpus"), hosts)
     if letter in "RSU":
         # The used walltime stands still in suspension, and mtime is when it was last brought up to date.
         lost = changed - started - elapsed if changed and started and elapsed is not None else timedelta()
-        return fields | {"time_suspended": max(lost, timedelta())}
+        fields["time_suspended"] = max(lost, timedelta())
+        return fields
     fields["ended"] = values.past(said.get("obittime"), clock) or changed
     if letter == "E":
         return fields
@@ -106,8 +115,10 @@ def _job(record: Record, clock: Clock) -> Job:
     if letter not in job_states.STATES:
         raise ValueError(f"{letter} is not a job state")
     state = job_states.STATES[letter]
+    manner = usage.manner(said)
     project, runs = said.get("project"), values.number(said.get("run_count"))
     fields: dict[str, Any] = {
+        "id": name,
         "state": state,
         "name": said.get("Job_Name"),
         "user": said.get("euser") or values.owner(said.get("Job_Owner")),
@@ -118,20 +129,18 @@ def _job(record: Record, clock: Clock) -> Job:
         "array_id": values.array_id(name),
         "flags": (letter,),
         "holds": values.holds(said.get("Hold_Types")),
-        "interactive": usage.interactive(said),
-        "preemptible": usage.preemptible(said),
-        "whole_nodes": usage.whole_nodes(said),
-        "cpus": values.number(said.get("Resource_List.ncpus")),
-        "memory": values.size(said.get("Resource_List.mem")),
-        "gpus": values.number(said.get("Resource_List.ngpus")),
+        "interactive": manner.interactive,
+        "preemptible": manner.preemptible,
+        "whole_nodes": manner.whole_nodes,
         "submitted": values.past(said.get("ctime") or said.get("qtime"), clock),
-        "queued": values.time(said.get("qtime"), clock),
+        "queued": values.past(said.get("qtime"), clock),
         "eligible": values.past(said.get("etime"), clock),
         "time_limit": values.duration(said.get("Resource_List.walltime")),
         "restarts": None if runs is None else max(runs - 1, 0),
     }
     values.past(said.get("mtime"), clock)
-    return Job(id=name, **fields | (_waiting if state in ("pending", "held") else _begun)(name, said, clock))
+    fields |= (_waiting if state in ("pending", "held") else _begun)(name, said, clock)
+    return Job(**fields)
 
 
 def fold_arrays(jobs: list[Job]) -> list[Job]:

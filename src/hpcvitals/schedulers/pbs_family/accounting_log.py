@@ -177,6 +177,7 @@ def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, O
     nodes = tuple(vnodes or hosts)
     project = said.get("project")
     name = values.job_id(event.id)
+    manner, used = usage.manner(said), usage.used(said, elapsed, cpus, hosts)
     return Job(
         id=name,
         state="ended",
@@ -191,9 +192,9 @@ def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, O
         gpus=gpus or (asked and asked.gpus) or values.number(said.get("Resource_List.ngpus")),
         node_count=len(hosts) or None,
         nodes=nodes,
-        interactive=usage.interactive(said),
-        preemptible=usage.preemptible(said),
-        whole_nodes=usage.whole_nodes(said),
+        interactive=manner.interactive,
+        preemptible=manner.preemptible,
+        whole_nodes=manner.whole_nodes,
         submitted=values.past(said.get("ctime"), clock),
         queued=values.time(said.get("qtime"), clock),
         eligible=values.time(said.get("etime"), clock),
@@ -206,5 +207,9 @@ def _job(event: Event, said: dict[str, str], clock: Clock, table: Mapping[int, O
         exit_code=ending.exit_code,
         signal=ending.signal,
         lost_on=values.lost_on(ending, nodes),
-        **usage.used(said, elapsed, cpus, hosts),
+        cpu_time=used.cpu_time,
+        cpu_time_partial=used.cpu_time_partial,
+        memory_used=used.memory,
+        memory_used_total=used.memory_total,
+        virtual_memory_used=used.virtual_memory,
     )

@@ -7,6 +7,8 @@ from hpcvitals.schedulers.pbs_family import values
 
 _MODES = ("shared", "exclusive", "exclusive_thread", "exclusive_process", "default", "reseterr")
 _UNCOUNTED = ("software", "gres", "host", "hostlist", "partition", "flags", "advres", "file", "arch", "opsys")
+_RESOURCES = ("nodes", "procs", "ncpus", "gpus", "feature", *_UNCOUNTED)
+_KEYS = ("req_information.task_count.0", *(f"Resource_List.{key}" for key in _RESOURCES))
 
 
 class Chunk(NamedTuple):
@@ -29,7 +31,6 @@ class Request(NamedTuple):
     other_needs: str | None
 
 
-@lru_cache(maxsize=4096)
 def _chunks(text: str) -> tuple[Chunk, ...]:
     chunks = []
     for part in filter(None, text.partition("#")[0].split("+")):
@@ -46,6 +47,12 @@ def _chunks(text: str) -> tuple[Chunk, ...]:
 
 
 def request_of(said: dict[str, str]) -> Request:
+    return _request(tuple(map(said.get, _KEYS)))
+
+
+@lru_cache(maxsize=4096)
+def _request(given: tuple[str | None, ...]) -> Request:
+    said = {key: value for key, value in zip(_KEYS, given, strict=True) if value is not None}
     chunks = _chunks(said.get("Resource_List.nodes", ""))
     anywhere, together = (values.number(said.get(f"Resource_List.{key}")) or 0 for key in ("procs", "ncpus"))
     gpus = sum(chunk.nodes * chunk.gpus for chunk in chunks) or values.number(said.get("Resource_List.gpus")) or 0

@@ -13,6 +13,7 @@ _Built = TypeVar("_Built")
 
 _ATTRIBUTE = re.compile(r"([ \t]*+)([A-Za-z_][\w.\[\]:-]*+) =(?: |$)")
 _NODE_NAME = re.compile(r"[\w\[][^\s=]*(?<![,:.!?])\s*")
+_PADDED = re.compile(r"\n(?<=[^=][ \t]\n)")
 _TAB_WIDTHS = (8, 4, 2, 1)
 _EQUALS, _ONCE = repeat(" = "), repeat(1)
 _COMPARED = 200  # How many records the last one is set against.
@@ -50,7 +51,9 @@ def _as_printed(body: str) -> dict[str, str] | None:
         said = dict(map(str.split, lines, _EQUALS, _ONCE))
     except ValueError:
         return None
-    return None if before or len(said) != body.count("\n") or "\n     " in body else said
+    if before or len(said) != body.count("\n") or min(said, default="") < "A":  # Indented further.
+        return None
+    return {key: value.strip() for key, value in said.items()} if _PADDED.search(body + "\n") else said
 
 
 def _line_by_line(body: str) -> dict[str, str]:

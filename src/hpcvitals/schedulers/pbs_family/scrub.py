@@ -9,7 +9,7 @@ from collections.abc import Callable
 _NAMES = rb"(?:Variable_List|Submit_arguments|submit_args)"
 _TEXT = re.compile(rb"\n([ \t]*+)" + _NAMES + rb" =")
 _JSON = re.compile(rb'"' + _NAMES + rb'"\s*:\s*')
-_XML = re.compile(rb"<(" + _NAMES + rb")>(.*?)(?=</\1>|\n<Jobinfo>|\Z)", re.DOTALL)
+_XML = re.compile(rb"<(" + _NAMES + rb")>")
 # Such as `qstat -F dsv` from a wrapper, which is not read and yet is stored.
 _ANY_OTHER = re.compile(rb"(" + _NAMES + rb"=).*")
 _OPENING = re.compile(
@@ -31,6 +31,7 @@ _FOLLOWERS = (
 _TEXT_END = re.compile(
     rb"\n(?:([ \t]*)(" + _FOLLOWERS.replace(b" ", b"|") + rb") = |[ \t]*\n\s*(?:Job Id|Resv ID): ?\S+[ \t]*\n)"
 )
+_WRAPPED_LINES = re.compile(rb".*+(?:\n\t\S.*+)*+")
 _STRING = rb'"(?:[^"\\]|\\.)*+"'
 _ONE_LINE_VALUE = re.compile(_STRING + rb"|\{(?:" + _STRING + rb'|[^"}])*+\}|[^"{,}][^,}]*', re.DOTALL)
 
@@ -47,9 +48,7 @@ def scrub(data: bytes) -> bytes:
         pattern = min(found, key=lambda match: match.start()).re
     else:
         return _ANY_OTHER.sub(rb"\1", data)
-    if pattern is _XML:
-        return _XML.sub(lambda match: b"<" + match[1] + b">" + b"\n" * match[2].count(b"\n"), data)
-    return _cut(data, pattern, _text_value if pattern is _TEXT else _json_value)
+    return _cut(data, pattern, {_TEXT: _text_value, _JSON: _json_value, _XML: _xml_value}[pattern])
 
 
 def _cut(data: bytes, start: re.Pattern[bytes], value: Callable[[bytes, re.Match[bytes]], tuple[int, bytes]]) -> bytes:
@@ -62,10 +61,22 @@ def _cut(data: bytes, start: re.Pattern[bytes], value: Callable[[bytes, re.Match
     return b"".join((*pieces, data[at:]))
 
 
+def _xml_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:
+    """A job log's record may break off, and then the next one ends the value."""
+    at = start.end()
+    end = data.find(b"<", at)
+    if not data.startswith(b"</" + start[1], end):
+        found = re.compile(b"</%s>|\n<Jobinfo>" % start[1]).search(data, at)
+        end = found.start() if found else len(data)
+    return end, b"\n" * data.count(b"\n", at, end)
+
+
 def _text_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:
     near = max(0, start.start() - 65536)
     record = max(data.rfind(b"Job Id:" if start[1] else b"Resv ID:", near, start.start()), near)
     at = start.end()
+    if wrapped := _WRAPPED_LINES.match(data, at) if b"\t" not in start[1] else None:
+        at = wrapped.end()
     while end := _TEXT_END.search(data, at):
         if not end[2] or (end[1] == start[1] and data.find(end[0], record, start.start()) < 0):
             return end.start(), b" " + b"\n\t" * data.count(b"\n", start.end(), end.start())

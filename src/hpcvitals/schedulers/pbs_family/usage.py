@@ -4,12 +4,15 @@ import re
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 from hpcvitals.schedulers.pbs_family import values
 
 _PREEMPTIBLE = re.compile(r"pre-?empt(?!or)|scaveng", re.IGNORECASE)
 _EXCLUSIVE = re.compile(r"(?:^|[:#])excl(?:host)?(?::|$)|singlejob|singletask", re.IGNORECASE)
+_POLICY_KEYS = ("queue", "Resource_List.qos", "Resource_List.flags", "x")
+_PLACING_KEYS = ("x", "Resource_List.place", "Resource_List.nodes", "Resource_List.naccesspolicy")
+_MANNER_KEYS = ("interactive", "ptime", "node_exclusive", *_POLICY_KEYS, *_PLACING_KEYS)
 _FIRST_SAMPLE = timedelta(minutes=5)  # By default, pbs_mom polls at least every two minutes.
 _CLOCK_SLACK = 1.05
 
@@ -24,42 +27,44 @@ def counted_on_first_host(
     return not (cpu_time and elapsed and first and cpu_time / elapsed > first * _CLOCK_SLACK)
 
 
-def used(
-    said: Mapping[str, str], elapsed: timedelta | None, cpus: int | None, hosts: Mapping[str, int]
-) -> dict[str, Any]:
-    """A job's fields from `resources_used`, where `mem` is the peak of the sum of the processes that were seen."""
+class Used(NamedTuple):
+    cpu_time: timedelta | None = None
+    cpu_time_partial: bool = False
+    memory: int | None = None
+    memory_total: int | None = None
+    virtual_memory: int | None = None
+
+
+def used(said: Mapping[str, str], elapsed: timedelta | None, cpus: int | None, hosts: Mapping[str, int]) -> Used:
+    """From `resources_used`, where `mem` is the peak of the sum of the processes that were seen."""
     cpu_time = values.duration(said.get("resources_used.cput"))
     memory = values.size(said.get("resources_used.mem"))
     if memory == 0 and not cpu_time and elapsed and elapsed > _FIRST_SAMPLE:  # Nothing was ever measured.
-        return {}
-    partial = counted_on_first_host(cpu_time, elapsed, cpus, hosts)
-    return {
-        "cpu_time": cpu_time,
-        "cpu_time_partial": partial,
-        "memory_used": memory,
-        "memory_used_total": (memory * len(hosts) if partial else memory) if memory else None,
-        "virtual_memory_used": values.size(said.get("resources_used.vmem")),
-    }
+        return Used()
+    partial = len(hosts) > 1 and counted_on_first_host(cpu_time, elapsed, cpus, hosts)
+    total = (memory * len(hosts) if partial else memory) if memory else None
+    return Used(cpu_time, partial, memory, total, values.size(said.get("resources_used.vmem")))
+
+
+class Manner(NamedTuple):
+    interactive: bool
+    preemptible: bool
+    whole_nodes: bool
+
+
+def manner(said: Mapping[str, str]) -> Manner:
+    return _manner(tuple(map(said.get, _MANNER_KEYS)))
 
 
 @lru_cache(maxsize=4096)
-def _any_match(pattern: re.Pattern[str], *texts: str | None) -> bool:
-    return any(pattern.search(text) for text in texts if text)
-
-
-def whole_nodes(said: Mapping[str, str]) -> bool:
-    get = said.get
-    asked = get("Resource_List.place"), get("Resource_List.nodes"), get("Resource_List.naccesspolicy"), get("x")
-    return _any_match(_EXCLUSIVE, *asked) or bool(values.flag(get("node_exclusive")))
-
-
-def preemptible(said: Mapping[str, str]) -> bool:
-    """The policy is in files that only the scheduler reads. PBS sets `ptime` on a job that it has pre-empted."""
-    get = said.get
-    names = get("queue"), get("Resource_List.qos"), get("Resource_List.flags"), get("x")
-    return "ptime" in said or _any_match(_PREEMPTIBLE, *names)
-
-
-def interactive(said: Mapping[str, str]) -> bool:
-    """Some forms give the port that qsub listens on."""
-    return said.get("interactive", "0").lower() not in ("0", "false", "")
+def _manner(given: tuple[str | None, ...]) -> Manner:
+    said = {key: value or "" for key, value in zip(_MANNER_KEYS, given, strict=True)}
+    return Manner(
+        # Some forms give the port that qsub listens on.
+        interactive=said["interactive"].lower() not in ("", "0", "false"),
+        # The policy is in files that only the scheduler reads, so names must tell, or PBS's time of a pre-emption.
+        preemptible=bool(said["ptime"] or any(_PREEMPTIBLE.search(said[key]) for key in _POLICY_KEYS)),
+        whole_nodes=bool(
+            values.flag(said["node_exclusive"]) or any(_EXCLUSIVE.search(said[key]) for key in _PLACING_KEYS)
+        ),
+    )

@@ -20,6 +20,7 @@ _MOST_DIGITS = 16
 _SISTER_FAILED = -14  # On PBS.
 
 
+@lru_cache(maxsize=4096)
 def number(text: str | None) -> int | None:
     if not text:
         return None
@@ -35,11 +36,13 @@ def flag(text: str | None) -> bool | None:
     return text.lower() in ("true", "t", "y", "1") if text else None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=65536)
 def size(text: str | None) -> int | None:
     """`64gb`, `12.27M` or `2mw` in bytes. A bare number is bytes."""
     if not text:
         return None
+    if text.endswith("kb") and text[:-2].isdecimal() and len(text) < _MOST_DIGITS:  # As usage is always given.
+        return int(text[:-2]) << 10
     if not (match := _SIZE.fullmatch(text.strip())):
         raise ValueError(f"{text} is not a size")
     unit = 1 << 10 * ("kmgtp".index(match[2].lower()) + 1 if match[2] else 0)
@@ -47,7 +50,7 @@ def size(text: str | None) -> int | None:
     return round(float(match[1]) * unit) if "." in match[1] else int(match[1]) * unit
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=65536)
 def duration(text: str | None) -> timedelta | None:
     """`[[[days:]hours:]minutes:]seconds`, where any part may be large."""
     if not text:
@@ -80,11 +83,13 @@ def _for_clock(text: str | None) -> str | None:
     return day and day + text[-13:-5]
 
 
+@lru_cache(maxsize=64)  # A job's times are often alike.
 def time(text: str | None, clock: Clock) -> datetime | None:
     """`Fri Dec 25 10:41:39 2026` in the server's zone, or an epoch."""
     return clock.time(_for_clock(text))
 
 
+@lru_cache(maxsize=64)
 def past(text: str | None, clock: Clock, plus: timedelta | None = None) -> datetime | None:
     """As `time`, for an event that has happened."""
     return clock.past(_for_clock(text), plus)
@@ -102,6 +107,7 @@ def array_id(job: str) -> str | None:
     return job.partition("[")[0] + "[]" if "[" in job else None
 
 
+@lru_cache(maxsize=4096)
 def owner(text: str | None) -> str | None:
     """`alice` for `alice@login1`."""
     return (text.rpartition("@")[0] or text) if text else None
@@ -207,6 +213,7 @@ def lost_on(ending: Ending, nodes: tuple[str, ...]) -> tuple[str, ...]:
     return nodes[:1]
 
 
+@lru_cache(maxsize=64)
 def holds(text: str | None) -> str | None:
     """`Hold_Types` as qstat prints it. Torque's job log has a bit mask."""
     if text and text.isdecimal():

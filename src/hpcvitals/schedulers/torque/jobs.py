@@ -63,7 +63,7 @@ def job_of(record: Record, clock: Clock) -> Job:
     attempt = {} if waiting else said
     hosts, request = values.exec_host(attempt.get("exec_host")), request_of(said)
     cpus = max(sum(hosts.values()), values.number(said.get("Resource_List.ncpus")) or 0) if hosts else request.cpus
-    memory, per_process = (values.size(said.get(f"Resource_List.{key}")) for key in ("mem", "pmem"))
+    memory, per_process = values.size(said.get("Resource_List.mem")), values.size(said.get("Resource_List.pmem"))
     per_node = memory if request.node_count == 1 else None
     limit = values.duration(said.get("Resource_List.walltime"))
     elapsed = values.duration(attempt.get("resources_used.walltime"))
@@ -75,6 +75,7 @@ def job_of(record: Record, clock: Clock) -> Job:
         overran = bool(limit and elapsed and elapsed >= limit)
         status = values.number(said.get("exit_status"))
         ending = values.ending(status, OUTCOMES, ran=ran, deleted=not ran, overran=overran)
+    manner, used = usage.manner(said), usage.used(attempt, elapsed, cpus, hosts)
     return Job(
         id=name,
         state=state,
@@ -91,12 +92,12 @@ def job_of(record: Record, clock: Clock) -> Job:
         wait=wait,
         held_by=held_by,
         holds=values.holds(said.get("Hold_Types")),
-        interactive=usage.interactive(said),
-        preemptible=usage.preemptible(said),
-        whole_nodes=usage.whole_nodes(said),
+        interactive=manner.interactive,
+        preemptible=manner.preemptible,
+        whole_nodes=manner.whole_nodes,
         cpus=cpus,
         memory=memory or (per_process or 0) * (cpus or 0) or None,
-        gpus=sum(values.exec_host(attempt.get("exec_gpus")).values()) or request.gpus,
+        gpus=sum(values.exec_host(attempt["exec_gpus"]).values()) if attempt.get("exec_gpus") else request.gpus,
         node_count=len(hosts) or request.node_count,
         nodes=tuple(hosts),
         cpus_per_node=request.cpus_per_node,
@@ -106,7 +107,7 @@ def job_of(record: Record, clock: Clock) -> Job:
         other_needs=request.other_needs,
         reservation=said.get("Resource_List.advres"),
         submitted=values.past(said.get("ctime"), clock),
-        queued=values.time(said.get("qtime"), clock),
+        queued=values.past(said.get("qtime"), clock),
         eligible=values.time(said.get("etime"), clock),
         started=values.past(attempt.get("start_time"), clock, elapsed if state == "running" else None),
         ended=values.past(said.get("comp_time"), clock) or changed if state in ("exiting", "ended") else None,
@@ -118,5 +119,9 @@ def job_of(record: Record, clock: Clock) -> Job:
         exit_code=ending.exit_code if ending else None,
         signal=ending.signal if ending else None,
         lost_on=values.lost_on(ending, tuple(hosts)) if ending else (),
-        **usage.used(attempt, elapsed, cpus, hosts),
+        cpu_time=used.cpu_time,
+        cpu_time_partial=used.cpu_time_partial,
+        memory_used=used.memory,
+        memory_used_total=used.memory_total,
+        virtual_memory_used=used.virtual_memory,
     )
