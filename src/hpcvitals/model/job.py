@@ -109,4 +109,4 @@ class Share(Struct, frozen=True, gc=False, kw_only=True):
     parent: str | None = None
     usage: float | None = None  # In the scheduler's own unit.
     usage_share: float | None = None  # Of the whole cluster's usage, 0 to 1.
-    target: float | None = None  # The scheduler's normalised share, 0 to 1.
+    target: float | None = None  # Of the whole cluster too, 0 to 1.

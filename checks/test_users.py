@@ -1,0 +1,185 @@
+"""Whose running jobs go with sick nodes, and who has more than their share."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from typing import Literal, NamedTuple
+
+import pytest
+
+from hpcvitals.model import Cluster, Job, Node, User
+from hpcvitals.model.fairshare import Standing, standings
+from hpcvitals.text import count, fold
+from hpcvitals.text.amounts import percentage
+from hpcvitals.verdicts import fail
+
+Measure = Callable[[Node], float | None]
+
+
+def memory_percent(node: Node) -> float | None:
+    return 100 * node.memory_used / node.memory if node.memory and node.memory_used is not None else None
+
+
+def load_per_cpu(node: Node) -> float | None:
+    return node.load / node.cpus if node.cpus and node.load is not None else None
+
+
+def load_per_core(node: Node) -> float | None:
+    if node.load is None or not node.cpus_used:
+        return None
+    return node.load / max(1, node.cpus_used // (node.threads_per_core or 1))
+
+
+class Symptom(NamedTuple):
+    check: str  # The check that finds it on a node.
+    measure: Measure
+    limit: float
+    under: bool = False  # It is low figures that are bad.
+    settle_minutes: float = 0
+
+    def shown_by(self, figure: float) -> bool:
+        return figure < self.limit if self.under else figure > self.limit
+
+    def excuses(self, job: Job, cluster: Cluster) -> bool:
+        """A low load is no fault in a GPU job, or in one that the load average has yet to notice."""
+        age = (cluster.now - job.started).total_seconds() if job.started else None
+        # Saved output takes its time from its newest job, which says nothing about that job's age.
+        young = age is not None and age < 60 * self.settle_minutes and "latest event" not in cluster.now_from
+        return self.under and (bool(job.gpus) or young)
+
+
+class Census(NamedTuple):
+    """Distinct job and node pairs, on the nodes that report the figure."""
+
+    figures: dict[str, float]  # By node.
+    pairs: Counter[str | None]  # By user.
+    sick: dict[str | None, list[str]]  # By user, the node of each pair that shows the symptom.
+    all_pairs: int
+    all_sick: int
+
+
+@cache
+def census(cluster: Cluster, symptom: Symptom) -> Census:
+    figures = {n.name: figure for n in cluster.nodes if n.running and (figure := symptom.measure(n)) is not None}
+    pairs: Counter[str | None] = Counter()
+    sick: dict[str | None, list[str]] = {}
+    for job in cluster.jobs:
+        for name in figures.keys() & job.nodes if job.state == "running" else ():
+            pairs[job.user] += 1
+            if symptom.shown_by(figures[name]) and not symptom.excuses(job, cluster):
+                sick.setdefault(job.user, []).append(name)
+    return Census(figures, pairs, sick, pairs.total(), sum(map(len, sick.values())))
+
+
+def compare(user: User, cluster: Cluster, symptom: Symptom, words: str, percent: float, placements: int) -> None:
+    """`words` describe the nodes, with {} for their figure."""
+    found = census(cluster, symptom)
+    running = [job for job in user.jobs if job.state == "running"]
+    pairs, sick = found.pairs[user.name], found.sick.get(user.name, [])
+    if not found.figures or (running and not pairs):
+        what = "memory in use" if symptom.measure is memory_percent else "load"
+        pytest.skip(f"no {what} was reported for the nodes that jobs run on")
+    others, others_sick = found.all_pairs - pairs, found.all_sick - len(sick)
+    if not sick or pairs < placements or 100 * len(sick) <= percent * pairs:
+        return
+    if others and len(sick) * others <= others_sick * pairs:
+        return
+    nodes = sorted(set(sick), key=lambda name: (found.figures[name], name))
+    digits = 0 if symptom.measure is memory_percent else 2
+    span = " to ".join(dict.fromkeys(f"{found.figures[name]:.{digits}f}" for name in (nodes[0], nodes[-1])))
+    noun = "job" if all(len(job.nodes) <= 1 for job in running) else "job placement"
+    limit = f"{'under' if symptom.under else 'over'} {symptom.limit:g}"
+    rest = "and nobody else has any running"
+    if others:
+        everyone = percentage(found.all_sick, found.all_pairs)
+        rest = f"against {percentage(others_sick, others)} for everyone else and {everyone} cluster-wide"
+    fail(
+        f"has {len(sick):,} of {count(pairs, noun)} ({percentage(len(sick), pairs)}) on nodes with "
+        f"{words.format(span)}, {rest}: {fold(nodes, most=60)}",
+        cause=f"have over {percent:g}% of their jobs on nodes with {words.format(limit)}",
+        caused_by=(symptom.check, nodes[0 if symptom.under else -1]),
+        extent=float(len(sick)),
+    )
+
+
+@pytest.mark.needs("nodes")
+@pytest.mark.reads("node.memory_used")
+def test_user_on_full_memory_nodes(
+    user: User, cluster: Cluster, percent: float = 50, memory: float = 90, placements: int = 3
+) -> None:
+    """Where this user's jobs run, memory runs out. Compare what the jobs use with what they ask for.
+
+    Fires when over `percent` of their placements (distinct job and node pairs) are on nodes with over
+    `memory` percent in use. Quiet under `placements`, and for a share no higher than everyone else's.
+    Nodes that report nothing are left out.
+    """
+    symptom = Symptom("node_memory_full", memory_percent, memory)
+    compare(user, cluster, symptom, "{}% of memory in use", percent, placements)
+
+
+@pytest.mark.needs("nodes")
+@pytest.mark.reads("node.load")
+def test_user_on_overloaded_nodes(
+    user: User, cluster: Cluster, percent: float = 50, ratio: float = 1.2, placements: int = 3
+) -> None:
+    """Where this user's jobs run, the nodes are overloaded. Look for more threads or processes than the
+    jobs asked for.
+
+    Fires when over `percent` of their placements (distinct job and node pairs) are on nodes with a load
+    over `ratio` per CPU. Quiet under `placements`, and for a share no higher than everyone else's.
+    Nodes that report nothing are left out.
+    """
+    symptom = Symptom("node_overloaded", load_per_cpu, ratio)
+    compare(user, cluster, symptom, "a load of {} per CPU", percent, placements)
+
+
+@pytest.mark.severity("notice")
+@pytest.mark.needs("nodes")
+@pytest.mark.reads("node.load")
+def test_user_on_underloaded_nodes(
+    user: User,
+    cluster: Cluster,
+    percent: float = 50,
+    ratio: float = 0.3,
+    placements: int = 3,
+    basis: Literal["allocated", "node"] = "allocated",
+    settle_minutes: float = 5,
+) -> None:
+    """Where this user's jobs run, the cores sit idle. Ask whether the jobs need so many, or wait for something.
+
+    Fires when over `percent` of their placements (distinct job and node pairs) are on nodes with a load
+    under `ratio` per allocated core, or with `basis=node` per CPU of the node. Quiet under `placements`,
+    for a share no higher than everyone else's, for GPU jobs, and for `settle_minutes` after a job starts.
+    """
+    measure, unit = (load_per_cpu, "CPU") if basis == "node" else (load_per_core, "allocated core")
+    symptom = Symptom("node_underloaded", measure, ratio, under=True, settle_minutes=settle_minutes)
+    compare(user, cluster, symptom, f"a load of {{}} per {unit}", percent, placements)
+
+
+@cache
+def waiting_their_turn(cluster: Cluster) -> Counter[str | None]:
+    return Counter(job.user for job in cluster.jobs if job.state == "pending" and job.wait in ("turn", "other", None))
+
+
+@pytest.mark.severity("notice")
+@pytest.mark.needs("fairshare")
+@pytest.mark.reads("share.target")
+def test_user_over_fairshare(user: User, cluster: Cluster, ratio: float = 2, percent: float = 10) -> None:
+    """The user has had far more than their share while others wait. Check that fairshare carries enough
+    weight in the jobs' priority, or set a limit.
+
+    Fires on a usage over `ratio` times their target and over `percent` of the cluster's, while another
+    user's job waits its turn. Quiet for a user with no target.
+    """
+    usage, target = standings(cluster).get(user.name, Standing())
+    if usage is None or target is None:
+        pytest.skip("no fairshare usage and target were reported")
+    if usage <= ratio * target or 100 * usage <= percent:
+        return
+    if others := [jobs for name, jobs in waiting_their_turn(cluster).items() if name != user.name]:
+        fail(
+            f"has {percentage(usage)} of the cluster's usage, {usage / target:.1f} times their target of "
+            f"{percentage(target)}, with {count(sum(others), 'job')} of {count(len(others), 'other user')} waiting",
+            cause=f"have over {ratio:g} times their target share while others wait",
+            extent=usage,
+        )

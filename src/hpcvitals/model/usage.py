@@ -1,0 +1,152 @@
+"""What jobs held and what they made of it. Checks, tables and the report all count this way."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cache
+
+from hpcvitals.model.cluster import Cluster
+from hpcvitals.model.job import Job
+
+_GIB = 1 << 30
+# The outcomes that a job's owner answers for.
+FAILURES = ("failed", "timeout", "out_of_memory", "start_failed")
+_CAUSES = {
+    "timeout": "time limit",
+    "out_of_memory": "out of memory",
+    "start_failed": "failure to start",
+    "node_failed": "node failure",
+}
+
+
+def rounded(figure: float | None) -> float | None:
+    return None if figure is None else round(figure, 6)
+
+
+def run_time(job: Job) -> timedelta | None:
+    if job.elapsed is None and job.started and job.ended and job.started <= job.ended:
+        return job.ended - job.started
+    return job.elapsed
+
+
+def run_hours(job: Job) -> float:
+    span = run_time(job)
+    return max(0, span.total_seconds() / 3600) if span else 0
+
+
+def waited(job: Job) -> timedelta | None:
+    """From when it could have started, or else from its submission, to its start."""
+    moments = (job.eligible, job.submitted) if job.started else ()
+    return next((job.started - since for since in moments if since and job.started and since <= job.started), None)
+
+
+def partly_counted(job: Job) -> bool:
+    return job.cpu_time_partial and max(len(job.nodes), job.node_count or 0) != 1
+
+
+def cpu_efficiency(job: Job, cluster: Cluster) -> float | None:
+    """CPU time over CPUs times run time. Nobody can ask for less than a core, so one core counts as one CPU."""
+    if job.cpu_time is None or partly_counted(job) or not job.cpus or not (hours := run_hours(job)):
+        return None
+    node = cluster.node(job.nodes[0]) if job.nodes else None
+    cpus = 1 if node and job.cpus == node.threads_per_core else job.cpus
+    return job.cpu_time.total_seconds() / 3600 / (cpus * hours)
+
+
+def memory_efficiency(job: Job) -> float | None:
+    """Peak use over the request. A peak of zero means that the job was never sampled."""
+    if not job.memory or not job.memory_used_total or partly_counted(job):
+        return None
+    return job.memory_used_total / job.memory
+
+
+def time_efficiency(job: Job) -> float | None:
+    span = run_time(job)
+    return span / job.time_limit if span and job.time_limit else None
+
+
+def has_whole_nodes(job: Job, cluster: Cluster) -> bool:
+    cpus = [node.cpus or 0 for node in cluster.nodes_of(job)]
+    return job.whole_nodes or (bool(cpus) and len(cpus) == len(job.nodes) and 0 < sum(cpus) <= (job.cpus or 0))
+
+
+def has_failed(job: Job) -> bool:
+    """One that was refused before it ever reached a node did not run and fail."""
+    refused = job.submitted and not job.started and not job.nodes and not job.elapsed
+    return job.outcome in FAILURES and (job.outcome == "start_failed" or not refused)
+
+
+def failure_cause(job: Job) -> str:
+    if job.outcome in _CAUSES:
+        return _CAUSES[job.outcome]
+    if job.signal:
+        return f"signal {job.signal}"
+    return f"exit code {job.exit_code}" if job.exit_code else "no exit code"
+
+
+def commonest(causes: Counter[str]) -> list[tuple[str, int]]:
+    """Ties go by name, so that the order of the records does not matter."""
+    return sorted(causes.items(), key=lambda entry: (-entry[1], entry[0]))
+
+
+@dataclass
+class Use:
+    """Of one resource, in CPU-hours or GiB-hours, over the jobs whose use of it can be judged."""
+
+    jobs: int = 0
+    held: float = 0
+    used: float = 0
+    unmeasured: int = 0  # Jobs that would count, had their figures been reported.
+
+    def add(self, held: float, efficiency: float | None) -> None:
+        if efficiency is None or not held:
+            self.unmeasured += 1
+        else:
+            self.jobs += 1
+            self.held += held
+            self.used += held * min(efficiency, 1)  # One job's excess does not make up for another's waste.
+
+    @property
+    def efficiency(self) -> float | None:
+        return self.used / self.held if self.held else None
+
+    @property
+    def wasted(self) -> float | None:
+        return self.held - self.used if self.held else None
+
+
+@dataclass
+class Usage:
+    cpu_hours: float | None = None  # Held, by all the jobs.
+    cpu: Use = field(default_factory=Use)  # Without GPU jobs, whose CPUs are meant to wait.
+    memory: Use = field(default_factory=Use)  # Without whole-node jobs, whose memory nobody else could use.
+
+
+def usage_of(jobs: Iterable[Job], cluster: Cluster) -> Usage:
+    usage = Usage()
+    for job in jobs:
+        hours = run_hours(job)
+        if job.cpus and run_time(job) is not None:
+            usage.cpu_hours = (usage.cpu_hours or 0) + job.cpus * hours
+        if job.outcome == "node_failed":  # Its figures went down with the node.
+            continue
+        if not job.gpus:
+            usage.cpu.add((job.cpus or 0) * hours, cpu_efficiency(job, cluster))
+        if not has_whole_nodes(job, cluster):
+            usage.memory.add((job.memory or 0) / _GIB * hours, memory_efficiency(job))
+    return usage
+
+
+@cache
+def recent_by_user(cluster: Cluster) -> dict[str, list[Job]]:
+    found: dict[str, list[Job]] = {}
+    for job in cluster.recent:
+        if job.user:
+            found.setdefault(job.user, []).append(job)
+    return found
+
+
+@cache
+def recent_usage(cluster: Cluster, user: str) -> Usage:
+    return usage_of(recent_by_user(cluster).get(user, ()), cluster)
