@@ -3,9 +3,11 @@
 import gzip
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+import zipfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from hpcvitals.loading import Origin, load
 
 ROOT = Path(__file__).resolve().parent.parent
 SLURM = ROOT / "tests/data/slurm"
+RELEASED = ROOT / "tests/data/released"
 DEMO = ROOT / "examples/demo.zip"
 HPCVITALS = [sys.executable, "-m", "hpcvitals"]
 LOAD_CHECKS = ("node_overloaded", "node_unexplained_load", "node_underloaded")
@@ -123,3 +126,17 @@ def install_commands(folder, answers):
         (folder / program).write_text(f'#!/bin/sh\ncase "$*" in\n{body}esac\necho "{program}: bad usage" >&2; exit 2\n')
         (folder / program).chmod(0o755)
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def edited_snapshot(path, *replacements, base=RELEASED / "snapshot-1.zip"):
+    """A copy of a real snapshot, with each (pattern, replacement) made in all its files."""
+    used = set()
+    with zipfile.ZipFile(base) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            text = old.read(name).decode()
+            for pattern, replacement in replacements:
+                text, times = re.subn(pattern, replacement, text, flags=re.DOTALL)
+                used |= {pattern} if times else set()
+            new.writestr(name, text)
+    assert len(used) == len(replacements)
+    return path

@@ -19,9 +19,11 @@ from hpcvitals.plugin.selection import Selection, choose_checks
 from hpcvitals.plugin.settings import parse_overrides, validate
 from hpcvitals.plugin.work import Work
 from hpcvitals.reports.verdict import tally
+from hpcvitals.results import Results
 from hpcvitals.text.reading import parse_duration
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
+_TO_MISS_A_NODE = 180  # Seconds. By default Slurm pings each node every 100.
 
 
 def _patience(wait: str | None, origin: Origin) -> float:
@@ -46,7 +48,8 @@ def _forget_clusters() -> None:
 
 def judge(options: Namespace, origin: Origin, say: Say) -> Judged:
     # Mistakes in the request come out before the scheduler is asked anything.
-    deadline = time.monotonic() + _patience(options.wait, origin)
+    began = time.monotonic()
+    deadline = began + _patience(options.wait, origin)
     suite = Suite(options.checks)
     validate(suite.checks, origin.site, options.set or ())
     overrides = parse_overrides(options.set or ())
@@ -73,9 +76,14 @@ def judge(options: Namespace, origin: Origin, say: Say) -> Judged:
         scope = shared.scope(options.expression, options)
         return suite.run(Work(targets, selection, overrides, chosen, rerun=rerun, scope=scope))
 
-    good_enough = ("ok", "warning") if options.fail_on == "critical" else ("ok",)
+    def all_is_well(results: Results) -> bool:
+        doubt = (
+            any(found.not_rebooted for found in results.fit_to_resume) and time.monotonic() < began + _TO_MISS_A_NODE
+        )
+        return not doubt and results.status in ("ok", "warning" if options.fail_on == "critical" else "ok")
+
     pause = _FIRST_PAUSE
-    while (judged := attempt()).results.status not in good_enough and (left := deadline - time.monotonic()) > 0:
+    while not all_is_well((judged := attempt()).results) and (left := deadline - time.monotonic()) > 0:
         say(f"{tally(judged.results).capitalize()}; trying again for {left:.0f} s")
         del judged
         _forget_clusters()

@@ -27,6 +27,8 @@ def discard_output() -> None:
 def _complain(arguments: Sequence[str], message: str) -> None:
     from hpcvitals.text import printable
 
+    if len(message) > 900:  # It quotes the input, which may be of any size.
+        message = f"{message[:500]} ... {message[-300:]}"
     if arguments[:1] == ["run"]:  # Monitoring reads the first line of standard output.
         print(f"UNKNOWN: {printable(message)}".replace("|", "/"))
     else:

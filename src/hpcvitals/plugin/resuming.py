@@ -50,6 +50,13 @@ def _obstacles(node: Node, cluster: Cluster, faults: dict[str, str], unverified:
         yield f"{unverified[node.name]} had no data on it"
 
 
+def _stragglers(fit: list[Node], cluster: Cluster) -> list[str]:
+    if not (before := cluster.baseline):
+        return []
+    rebooted = {node.name for node in cluster.nodes if node.returning and node.booted and node.booted >= before.now}
+    return [n.name for n in fit if rebooted and n.booted and n.name not in rebooted and not cluster.probe(n)]
+
+
 def resumable(
     cluster: Cluster, results: Results, selection: Selection, coverage: Coverage, left_out: list[str]
 ) -> Resumable:
@@ -77,6 +84,7 @@ def resumable(
         cluster=cluster.name,
         nodes=[node.name for node in fit],
         not_probed=[node.name for node in fit if not cluster.probe(node)],
+        not_rebooted=_stragglers(fit, cluster),
         command=template.replace("{}", arguments_for(out, "node", scheduler.separator)[0])
         if out and template
         else None,

@@ -12,6 +12,8 @@ def assurance(resumable: Resumable, results: Results) -> str:
         probed = "not probed, so judged only on what the scheduler knows"
     else:
         probed = f"probed, but for {fold(resumable.not_probed, most=60)}" if resumable.not_probed else "probed"
+    if resumable.not_rebooted:
+        probed += f"; {fold(resumable.not_rebooted, most=60)} did not reboot like the others, so see that it is alive"
     return probed + ("" if results.baseline_at else "; with no baseline, an overwritten drain reason cannot be seen")
 
 

@@ -74,6 +74,8 @@ class Resumable(Struct, kw_only=True):
     cluster: str
     nodes: list[str]  # Those that are fit to resume.
     not_probed: list[str]  # Those of `nodes` that nobody looked inside.
+    # Those of `not_probed` that have not rebooted as others have. They may be dead, and not yet missed.
+    not_rebooted: list[str] = []
     command: str | None  # The scheduler's own, to resume `nodes`.
     held_back: dict[str, str]  # Each of the others, and why.
 

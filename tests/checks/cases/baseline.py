@@ -1,0 +1,58 @@
+"""The checks against a baseline."""
+
+from dataclasses import replace
+
+from hpcvitals.model import Probe, Source
+from tests.checks.building import GIB, ago, expecting, make_cluster, n, q
+
+
+def was(*things):
+    return {"baseline": replace(make_cluster(things), now=ago(120))}
+
+
+def mounted(*paths):
+    return Probe(name="n1", mount_points=paths)
+
+
+CRITICAL = {"node_vanished", "node_shrank", "node_not_rebooted", "node_wrong_version", "queue_vanished"}
+NOTICES = set()
+REBOOT = expecting(expect_reboot=True)
+
+FIRES = [
+    ("node_vanished", [n(), was(n(), n("n2"))], "was in the baseline and is gone"),
+    ("node_shrank", [n(cpus=16), was(n())], "has 16 CPUs and had 32"),
+    ("node_shrank", [n(gpus=3), was(n(gpus=4))], "has 3 GPUs and had 4"),
+    ("node_shrank", [n(memory=56 * GIB), was(n())], "has 56 GiB of memory and had 64 GiB"),
+    ("node_shrank", [n(features=("a",)), was(n(features=("a", "ib")))], "lost the feature ib"),
+    ("node_shrank", [n(), mounted("/"), was(n(), mounted("/", "/home"))], "lost the mount /home"),
+    ("node_not_rebooted", [n(booted=ago(180)), REBOOT, was(n())], "booted 1 h before the baseline"),
+    ("node_wrong_version", [n(kernel="5.1"), expecting(kernel="5.10"), was(n())], "runs kernel 5.1, not 5.10"),
+    ("node_wrong_version", [n(daemon_version="1"), expecting(daemon_version="2"), was(n())], "daemon 1, not 2"),
+    ("queue_vanished", [q(), was(q(), q(name="gpu"))], "was in the baseline and is gone"),
+]
+QUIET = {
+    "node_vanished": {
+        "down": [n(state="down"), was(n())],
+        "a new node": [n(), n("n2"), was(n())],
+        "hidden while it is off": [n(), q(nodes=("n1", "cloud1")), was(n(), n("cloud1"))],
+    },
+    "node_shrank": {
+        "more than before": [n(cpus=64, features=("a", "b")), was(n(features=("a",)))],
+        "a little less memory": [n(memory=63 * GIB), was(n())],
+        "down": [n(state="down", cpus=1), was(n())],
+        "probed only in the baseline": [n(), was(n(), mounted("/", "/home"))],
+    },
+    "node_not_rebooted": {
+        "rebooted": [n(booted=ago(60)), REBOOT, was(n())],
+        "no reboot expected": [n(booted=ago(180)), was(n())],
+        "down": [n(state="down", booted=ago(180)), REBOOT, was(n())],
+    },
+    "node_wrong_version": {
+        "as expected": [n(kernel="5.10"), expecting(kernel="5.10"), was(n())],
+        "nothing expected": [n(kernel="5.10"), was(n(kernel="4"))],
+    },
+    "queue_vanished": {
+        "a reservation's": [q(), was(q(), q(name="R12", on_schedule=True))],
+        "a partial list": [q(), Source(name="queues", detail="only names"), was(q(), q(name="gpu"))],
+    },
+}

@@ -1,0 +1,84 @@
+"""Asking about one node, job or user: explain, run --user, and show's filters."""
+
+import json
+
+import pytest
+
+from tests.support import LOCAL_HEAD, RELEASED
+
+SOURCE = "--snapshot", RELEASED / "snapshot-1.zip"
+HISTORY = """JobID|User|State|Submit|Start|End|Elapsed|AllocCPUS|NodeList|
+1|ann|COMPLETED|2026-03-01T08:00:00|2026-03-01T08:00:00|2026-03-01T09:00:00|01:00:00|1|n1|
+2|ann|FAILED|2026-03-05T08:00:00|2026-03-05T08:00:00|2026-03-05T09:00:00|01:00:00|1|n1|
+3|bob|COMPLETED|2026-03-09T08:00:00|2026-03-09T08:00:00|2026-03-09T09:00:00|01:00:00|1|n2|
+"""
+
+
+def sections(done):
+    assert done.code == 0, done.text
+    return {part.partition("\n")[0]: " ".join(part.split()) for part in done.out.split("\n\n")}
+
+
+def test_explain_a_node(cli):
+    said = sections(cli("explain", "n06.example.org", *SOURCE))
+    assert "state down" in said["Facts"] and "expected cpus 2" in said["Facts"]
+    assert "WARNING node_down down for 1 min" in said["Verdicts"]
+    assert "not judged node_memory_full the node is down" in said["Verdicts"]
+    assert "1 (node_failed)" in said["Related"] and "[queue_degraded]" in said["Related"]
+    assert "NodeName=n06 " in said["Raw text"] and "NodeName=n05" not in said["Raw text"]
+
+
+def test_explain_a_job_and_a_user(cli):
+    said = sections(cli("explain", "18", *SOURCE))
+    assert "WARNING job_held" in said["Verdicts"] and "passed job_overrun" in said["Verdicts"]
+    assert "Owner: bob" in said["Related"]
+    assert "admin-held" in said["Raw text"] and "orphan" not in said["Raw text"]
+    said = sections(cli("explain", "user:bob", *SOURCE))
+    assert "running 2" in said["Facts"] and "user_failing_jobs" in said["Verdicts"]
+    assert "job 18 (admin-held, bob)" in said["Related"] and "physics|bob" in said["Raw text"]
+    assert "An ended job" in sections(cli("explain", "job:3", *SOURCE))["Verdicts"]
+
+
+def test_explain_something_that_is_not_there(cli):
+    assert cli("explain", "bobb", *SOURCE).refused("no node or job or user bobb", "is bob")
+    assert cli("explain", "job:bob", *SOURCE).refused("no job bob")
+
+
+def test_run_for_a_user_has_their_jobs_and_what_holds_them_up(cli):
+    assert cli("run", *SOURCE, "--user", "bob").verdicts == {
+        ("job_held", "admin-held", "warning"),
+        ("job_never_starts", "orphan", "notice"),
+    }
+    jobs = json.loads(cli("show", "jobs", *SOURCE, "--format=json").out)
+    [waits_for_debug] = [row["user"] for row in jobs if row["queues"] == ["debug"]]
+    assert ("queue_closed", "debug", "warning") in cli("run", *SOURCE, "--user", waits_for_debug).verdicts
+    assert cli("run", *SOURCE, "--user", "bobb").refused("has no jobs", "is bob")
+
+
+@pytest.mark.parametrize(
+    ("options", "ids"),
+    [
+        ([], "123"),
+        (["--user", "ann"], "12"),
+        (["--since", "2026-03-05"], "23"),
+        (["--since", "2026-03-02", "--until", "2026-03-09"], "2"),
+        (["--since", "5d"], "23"),
+        (["--until", "2026-03-05T09:00:01", "--timezone", "Asia/Tokyo"], "12"),
+    ],
+)
+def test_history_filters(cli, write, options, ids):
+    done = cli("show", "history", "--snapshot", write("sacct", HISTORY), "--format=json", *options)
+    assert "".join(row["id"] for row in json.loads(done.out)) == ids
+
+
+def test_filters_that_make_no_sense(cli):
+    assert cli("show", "history", *SOURCE, "--since", "01/02/2026").refused("neither an ISO time")
+    assert cli("show", "history", *SOURCE, "--since", "1d", "--until", "2d").refused("not before")
+    assert cli("show", "nodes", *SOURCE, "--since", "1d").refused("does not apply to nodes")
+    assert "only 1 day back" in cli("show", "history", *SOURCE, "--since", "7d").err
+
+
+def test_the_window_reaches_the_scheduler_and_the_snapshot(cli, write, stand_ins, tmp_path):
+    cli("record", "-i", write("hosts", f"{LOCAL_HEAD} hpcvitals_window=7d"), "-o", "week.zip", env=stand_ins)
+    assert "--starttime=now-604800seconds" in (tmp_path / "bin/log").read_text()
+    assert "only 7 days back" in cli("show", "history", "--snapshot", "week.zip", "--since", "9d").err
