@@ -1,6 +1,5 @@
 """Asking every head its questions, all side by side."""
 
-import math
 import re
 import shlex
 import time
@@ -8,8 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from hpcvitals.capture.process import Finished, Shell
+from hpcvitals.capture.process import Shell, unattended
 from hpcvitals.capture.recording import Command, Output, Recording
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Head
@@ -18,7 +18,7 @@ from hpcvitals.text.zones import parse_zone
 Progress = Callable[[int, int, list[str]], None]  # Done, total, and what is still awaited.
 
 _LOCAL = ("/bin/sh",)
-_ABOUT_HEAD = 'date "+%s %z"; id -un; echo "${TZ:-$(readlink /etc/localtime)}"'
+_ABOUT_HEAD = 'date "+%s.%N %z"; id -un; echo "${TZ:-$(readlink /etc/localtime)}"'
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,7 @@ class Questions:
 
 
 def _shell_for(head: Head) -> Shell:
-    if head.ssh is None:
-        return Shell(_LOCAL)
-    # After the site's own options, since ssh keeps the first value that it is given.
-    ours = ("-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={math.ceil(min(head.timeout, 600) * 0.8)}")
-    return Shell((*head.ssh[:-2], *ours, *head.ssh[-2:], "exec /bin/sh"))
+    return Shell((*unattended(head.ssh, head.timeout), "exec /bin/sh") if head.ssh else _LOCAL)
 
 
 def _quote_value(value: str) -> str:
@@ -81,22 +77,32 @@ def _ask(shell: Shell, head: Head, questions: Questions, command: Command) -> Ou
     )
 
 
-def _about_head(finished: Finished, fallback: datetime) -> tuple[datetime, str | None, str | None]:
-    """The head's time, zone and user. Its clock is the one that the scheduler's times come from."""
-    match = re.match(r"(\d+) ([+-]\d{4})\n(.*)\n(.*)", finished.stdout.decode(errors="replace"))
+class _About(NamedTuple):
+    now: datetime  # Its clock is the one that the scheduler's times come from.
+    zone: str | None = None
+    user: str | None = None
+    ahead: tuple[float, float] = (0, 0)
+
+
+def _about_head(shell: Shell, head: Head, questions: Questions) -> _About:
+    asked = time.time()
+    finished = shell.run(_preamble(head, questions) + _ABOUT_HEAD, head.timeout)
+    answered = time.time()
+    match = re.match(r"(\d+)(\.\d+)?\S* ([+-]\d{4})\n(.*)\n(.*)", finished.stdout.decode(errors="replace"))
     if not match:
-        return fallback, None, None
-    now, offset, name = datetime.fromtimestamp(int(match[1]), UTC), match[2], match[4]
+        return _About(datetime.fromtimestamp(int(asked), UTC))
+    now, offset, name = datetime.fromtimestamp(int(match[1]), UTC), match[3], match[5]
+    exact = int(match[1]) + float(match[2] or 0)
+    least, most = exact - answered, exact - asked + (0 if match[2] else 1)
     name = name.removeprefix(":").rpartition("zoneinfo/")[2]
     try:
         agrees = now.astimezone(parse_zone(name)).strftime("%z") == offset
     except ValueError:
         agrees = False
-    return now, name if agrees else offset, match[3]
+    return _About(now, name if agrees else offset, match[4], (0, 0) if least <= 0 <= most else (least, most))
 
 
 def record(heads: list[tuple[Head, Questions]], progress: Progress | None = None) -> list[Recording]:
-    began = datetime.now(UTC).replace(microsecond=0)
     commands = [_commands(head, questions) for head, questions in heads]
     here = Shell(_LOCAL)
     # A head whose questions are all asked from here need not be reachable over ssh.
@@ -108,7 +114,7 @@ def record(heads: list[tuple[Head, Questions]], progress: Progress | None = None
         try:
             abouts, answers, awaited = [], [], {}
             for shell, (head, questions), own in zip(shells, heads, commands, strict=True):
-                abouts.append(pool.submit(shell.run, _preamble(head, questions) + _ABOUT_HEAD, head.timeout))
+                abouts.append(pool.submit(_about_head, shell, head, questions))
                 asked = {pool.submit(_ask, here if c.here else shell, head, questions, c): c.source for c in own}
                 answers.append(list(asked))
                 awaited.update(asked)
@@ -117,7 +123,7 @@ def record(heads: list[tuple[Head, Questions]], progress: Progress | None = None
                 del awaited[future]
                 if progress:
                     progress(total - len(awaited), total, sorted(set(awaited.values())))
-            facts = [_about_head(about.result(), began) for about in abouts]
+            facts = [about.result() for about in abouts]
         finally:
             for shell in (here, *shells):
                 shell.cancel()
@@ -126,12 +132,13 @@ def record(heads: list[tuple[Head, Questions]], progress: Progress | None = None
             scheduler=head.scheduler,
             cluster=head.cluster or head.name or None,
             head=head.name or None,
-            taken_at=now,
-            timezone=zone,
-            user=None if head.prefix else user,  # A prefix such as sudo may change who asks.
+            taken_at=about.now,
+            timezone=about.zone,
+            user=None if head.prefix else about.user,  # A prefix such as sudo may change who asks.
             outputs=[future.result() for future in futures],
             left_out=head.skip_sources,
             plan=head.plan,
+            clock_ahead=about.ahead,
         )
-        for (head, _), (now, zone, user), futures in zip(heads, facts, answers, strict=True)
+        for (head, _), about, futures in zip(heads, facts, answers, strict=True)
     ]

@@ -1,5 +1,6 @@
 """Running one shell command, here or through ssh, under a deadline."""
 
+import math
 import os
 import selectors
 import signal
@@ -26,6 +27,12 @@ exec 3<&0
 exit $?
 }}
 """
+
+
+def unattended(ssh: tuple[str, ...], timeout: float, *options: str) -> tuple[str, ...]:
+    """An ssh command that never prompts. Ours follow the site's options, since ssh keeps the first value given."""
+    ours = ("-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={math.ceil(min(timeout, 600) * 0.8)}")
+    return (*ssh[:-2], *ours, *options, *ssh[-2:])
 
 
 @dataclass

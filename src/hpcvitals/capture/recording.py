@@ -32,6 +32,20 @@ class Output(Struct, frozen=True, kw_only=True):
     required: bool = False  # A file named on the command line: damage to it stops the run.
 
 
+class ProbeOutput(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True):
+    """What one machine's probe printed."""
+
+    name: str
+    login: bool = False
+    exit_code: int | None = None
+    timeout: float | None = None  # The deadline, if it ran out.
+    # On the head's clock, in seconds since 1970. The machine read its own clock between these two.
+    asked: float | None = None
+    answered: float | None = None
+    stderr: str = ""
+    stdout: str = ""
+
+
 class Recording(Struct, frozen=True, kw_only=True):
     """All the raw output of one cluster."""
 
@@ -43,6 +57,8 @@ class Recording(Struct, frozen=True, kw_only=True):
     timezone: str | None = None  # An IANA name, or an offset such as +0100.
     user: str | None = None
     outputs: list[Output] = []
+    probes: list[ProbeOutput] | None = None  # None: no probing was asked for.
+    clock_ahead: tuple[float, float] = (0, 0)  # The least and most seconds that the head is ahead of this machine.
     left_out: tuple[str, ...] = ()
     plan: Plan = field(default_factory=Plan)
     site_checks: tuple[str, ...] = ()  # So that a replay without them can say so.

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from hpcvitals import __version__
-from hpcvitals.capture.recording import Output, Recording
+from hpcvitals.capture.recording import Output, ProbeOutput, Recording
 from hpcvitals.errors import InputError
 from hpcvitals.files import write_atomically
 from hpcvitals.inventory import Plan
@@ -48,6 +48,7 @@ class _Cluster(Struct, kw_only=True):
     site_checks: tuple[str, ...]
     commands: list[_Command]
     plan: Plan = field(default_factory=Plan)
+    probes: str | None = None  # One file with a line of JSON for each machine, since their likeness then compresses.
 
 
 class _Version(Struct):
@@ -94,7 +95,12 @@ def write_snapshot(path: Path, recordings: list[Recording]) -> None:
             names = {stream: f"{folder}/{position:02}-{output.source}.{stream}" for stream in ("stdout", "stderr")}
             members |= {names["stdout"]: output.stdout, names["stderr"]: output.stderr}
             commands.append(_Command(**_fields(output, _Command, **names)))
-        clusters.append(_Cluster(**_fields(recording, _Cluster, commands=commands, plan=_inert(recording.plan))))
+        probes = None
+        if recording.probes is not None:
+            probes = f"{folder}/probes.jsonl"
+            members[probes] = msgspec.json.Encoder().encode_lines(recording.probes)
+        plan = _inert(recording.plan)
+        clusters.append(_Cluster(**_fields(recording, _Cluster, commands=commands, plan=plan, probes=probes)))
     manifest = msgspec.json.format(msgspec.json.encode(_Manifest(FORMAT, f"hpcvitals {__version__}", clusters)))
 
     buffer = io.BytesIO()
@@ -117,7 +123,14 @@ def read_snapshot(label: str, member: Callable[[str], bytes]) -> list[Recording]
     def output(command: _Command) -> Output:
         return Output(**_fields(command, Output, stdout=member(command.stdout), stderr=member(command.stderr)))
 
-    return [
-        Recording(**_fields(entry, Recording, outputs=list(map(output, entry.commands)), plan=_inert(entry.plan)))
-        for entry in manifest.clusters
-    ]
+    def probes(name: str) -> list[ProbeOutput]:
+        try:
+            return msgspec.json.Decoder(ProbeOutput).decode_lines(member(name))
+        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+            raise InputError(f"{name} in {label} is damaged: {error}") from error
+
+    def recording(entry: _Cluster) -> Recording:
+        outputs, probed = list(map(output, entry.commands)), probes(entry.probes) if entry.probes else None
+        return Recording(**_fields(entry, Recording, outputs=outputs, probes=probed, plan=_inert(entry.plan)))
+
+    return list(map(recording, manifest.clusters))

@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import variables as known
+from hpcvitals.inventory.connection import ssh_command
 from hpcvitals.inventory.hosts import Hosts, read_hosts
+from hpcvitals.inventory.probing import HostSettings
 from hpcvitals.inventory.schedule import SCHEDULE
 from hpcvitals.inventory.tree import Variables
 from hpcvitals.inventory.waivers import Waiver, read_waivers
 from hpcvitals.model.cluster import WINDOW
-
-_SSH_CONNECTIONS = ("ssh", "smart", "paramiko", "paramiko_ssh")
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -55,33 +55,11 @@ class Site:
     mail: dict[str, Any]
     schedule: dict[str, Any]
     check_settings: list[tuple[str, Any, str]]  # Name, value, and the first host that has it.
-
-
-def _ssh_command(name: str, variables: Variables) -> tuple[str, ...] | None:
-    def get(*keys: str, reader: Any = known.word) -> Any:
-        key = next((f"ansible_{key}" for key in keys if variables.get(f"ansible_{key}") is not None), None)
-        return key and known.read_value(key, variables[key], reader, name)
-
-    connection = (get("connection") or "ssh").removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
-    if connection == "local":
-        return None
-    if connection not in _SSH_CONNECTIONS:
-        raise InputError(f"ansible_connection of {name} is {connection}, and must be ssh or local")
-    command = [get("ssh_executable") or "ssh"]
-    for key in ("ssh_args", "ssh_common_args", "ssh_extra_args"):
-        command += get(key, reader=known.shell_words) or ()
-    for flag, keys in (
-        ("-p", ("ssh_port", "port")),
-        ("-l", ("ssh_user", "user")),
-        ("-i", ("ssh_private_key_file", "private_key_file")),
-    ):
-        if value := get(*keys):
-            command += [flag, value]
-    return (*command, "--", get("ssh_host", "host") or name)
+    hosts: HostSettings
 
 
 def _head(name: str, values: Variables, variables: Variables, plan: Plan, extra: known.Readers) -> Head:
-    ssh = _ssh_command(name, variables)
+    ssh = ssh_command(name, variables)
     return Head(
         name=name,
         ssh=ssh,
@@ -122,10 +100,11 @@ def _waivers(inventory: Path, values: Variables) -> list[Waiver]:
 def read_site(path: Path, extra: known.Readers = MappingProxyType({})) -> Site:
     """`extra` are the head variables that schedulers add."""
     hosts, readers = read_hosts(path), known.FIXED | SCHEDULE | dict(extra)
-    of_heads = known.HEAD.keys() | known.MAIL.keys() | SCHEDULE.keys() | extra.keys() | {"waivers"}
+    not_for_checks = {*known.HEAD, *known.MAIL, *known.PROBING, *SCHEDULE, *extra, "waivers"}
+    commands = (known.WRAPPER, known.SITE_PROBE)
 
     def for_checks(values: Variables) -> Variables:
-        return {k: v for k, v in values.items() if k not in of_heads and not k.startswith(known.WRAPPER)}
+        return {k: v for k, v in values.items() if k not in not_for_checks and not k.startswith(commands)}
 
     shared = known.ours(hosts.shared, "all", readers)
     settings = {name: known.ours(variables, name, readers) for name, variables in hosts.variables.items()}
@@ -160,4 +139,5 @@ def read_site(path: Path, extra: known.Readers = MappingProxyType({})) -> Site:
         mail=_agreed(list(head_settings.values()) or [shared], known.MAIL),
         schedule=_agreed(list(head_settings.values()) or [shared], SCHEDULE),
         check_settings=sorted(distinct.values(), key=lambda entry: entry[0]),
+        hosts=HostSettings(settings, hosts.variables, shared, hosts.shared),
     )

@@ -88,6 +88,29 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     return read
 
 
+def _items(value: Any) -> tuple[str, ...]:
+    """A list's items may hold blanks. None, or an empty text, is how a host opts out of its group's list."""
+    if value in (None, ""):
+        return ()
+    items = tuple(map(word, value)) if isinstance(value, list | tuple) else names(value)
+    if not all(item.isprintable() for item in items):
+        raise ValueError("free of control characters")
+    return tuple(dict.fromkeys(items))
+
+
+def _mounts(value: Any) -> tuple[str, ...]:
+    mounts = _items(value)
+    if not all(mount.startswith("/") for mount in mounts):
+        raise ValueError("absolute paths, such as /home,/apps:ro")
+    return mounts
+
+
+def _fanout(value: Any) -> int:
+    if not whole_number(value):
+        raise ValueError("a whole number above zero")
+    return whole_number(value)
+
+
 HEAD: dict[str, Callable[[Any], Any]] = {
     "scheduler": lambda value: word(value).lower(),
     "cluster": word,
@@ -115,8 +138,19 @@ MAIL: dict[str, Callable[[Any], Any]] = {
     "smtp_tls": one_of("auto", "starttls", "ssl", "none"),
     "smtp_ca_file": word,
 }
-FIXED = HEAD | EXPECTATIONS | KEPT | MAIL | {"waivers": word}
+PROBING: dict[str, Callable[[Any], Any]] = {
+    "probe": parse_flag,
+    "login": parse_flag,
+    "mounts": _mounts,
+    "units": _items,
+    "probe_timeout": _seconds,
+    "probe_fanout": _fanout,
+    "gateways": _items,
+    "gateway_python": word,
+}
+FIXED = HEAD | EXPECTATIONS | KEPT | MAIL | PROBING | {"waivers": word}
 WRAPPER = "command_"  # hpcvitals_command_<name>
+SITE_PROBE = "probe_command_"
 
 Readers = Mapping[str, Callable[[Any], Any]]
 
@@ -125,6 +159,12 @@ def _command(value: Any) -> tuple[str, ...]:
     if not (words := shell_words(value)):
         raise ValueError("a command")
     return words
+
+
+def _shell_line(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("a shell command")
+    return value
 
 
 def _unusable(value: Any) -> str | None:
@@ -154,5 +194,6 @@ def ours(variables: Variables, owner: str, readers: Readers) -> Variables:
         if name.lower().startswith((PREFIX, "hpcvitals-")):
             key = name.removeprefix(PREFIX)
             reader = _command if key.startswith(WRAPPER) else readers.get(key, lambda value: value)
+            reader = _shell_line if key.startswith(SITE_PROBE) else reader
             found[key] = read_value(name, value, reader, owner)
     return found

@@ -15,9 +15,11 @@ from hpcvitals.capture.recording import Recording
 from hpcvitals.capture.saved import Opened
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Head, Plan, Site, read_site
+from hpcvitals.loading.probing import with_probes
 from hpcvitals.loading.saved_files import sort_saved_files
-from hpcvitals.model import SOURCES
+from hpcvitals.model import SOURCES, Cluster
 from hpcvitals.schedulers import HEAD_VARIABLES, SCHEDULERS, scheduler_named
+from hpcvitals.schedulers.assemble import assemble
 from hpcvitals.schedulers.interface import Scheduler
 from hpcvitals.text.zones import parse_zone
 
@@ -35,6 +37,8 @@ class Origin:
         self.site: Site | None = read_site(inventory, HEAD_VARIABLES) if inventory else None
         self.snapshots = list(snapshots)
         self.probe, self.limit = probe, limit
+        self.inventory_probes = True  # Whether to run the probes that the inventory switches on.
+        self._assembled: dict[int, Cluster] = {}
         self.reach: timedelta | None = None  # Ask for ended jobs at least this far back.
         self.at: datetime | None = None
         self.zone: tzinfo | None = None
@@ -42,6 +46,8 @@ class Origin:
         self.arguments = [f"--snapshot={path.absolute()}" for path in snapshots]
         if inventory:
             self.arguments.append(f"--inventory={inventory.absolute()}")
+        if probe and not snapshots:
+            self.arguments.append("--probe")
         if at is not None:
             self.at = _parse_time(at)
             self.arguments.append(f"--at={at}")
@@ -59,7 +65,9 @@ class Origin:
     @classmethod
     def from_options(cls, options: Namespace) -> "Origin":
         probing = getattr(options, "probe", False), getattr(options, "limit", None)
-        return cls(options.inventory, options.snapshot or (), options.at, options.timezone, *probing)
+        origin = cls(options.inventory, options.snapshot or (), options.at, options.timezone, *probing)
+        origin.inventory_probes = not hasattr(options, "table")  # A look at the queue must not log in to every node.
+        return origin
 
     @property
     def live(self) -> bool:
@@ -68,7 +76,8 @@ class Origin:
     def recordings(self, progress: Progress | None = None) -> list[Recording]:
         if self.live:
             heads = [dataclasses.replace(h, window=max(h.window, self.reach or h.window)) for h in self._heads()]
-            return record([(head, _questions(head)) for head in heads], progress)
+            self._assembled.clear()
+            return with_probes(record([(head, _questions(head)) for head in heads], progress), self, progress)
         opened = Opened()
         for path in self.snapshots:
             opened.add(path)
@@ -76,6 +85,15 @@ class Origin:
             opened, [h.scheduler for h in self.site.heads] if self.site else []
         )
         return [_described(recording, self.site, len(recordings)) for recording in recordings]
+
+    def assembled(self, recording: Recording) -> Cluster:
+        """What the scheduler said. A live run needs it both before and after probing, and parses it once."""
+        if not self.live:
+            return assemble(recording, self.at, self.zone)
+        key = hash((recording.cluster, recording.taken_at, *recording.outputs))
+        if key not in self._assembled:
+            self._assembled[key] = assemble(recording, self.at, self.zone)
+        return self._assembled[key]
 
     def _heads(self) -> list[Head]:
         if self.site and not self.site.heads:

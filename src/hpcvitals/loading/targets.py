@@ -1,7 +1,6 @@
 """Joining what a cluster is with what the inventory says it should be."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +10,10 @@ from hpcvitals.capture.recording import Recording
 from hpcvitals.errors import InputError
 from hpcvitals.inventory import Plan
 from hpcvitals.inventory.variables import EXPECTATIONS, PREFIX, read_value, time_span, whole_number
+from hpcvitals.loading.insides import with_insides
+from hpcvitals.loading.machines import node_matcher
 from hpcvitals.loading.origin import Origin
-from hpcvitals.model import Cluster, ExpectedNode, Node, Source
-from hpcvitals.schedulers.assemble import assemble
-from hpcvitals.text.hostnames import name_matcher
+from hpcvitals.model import Cluster, ExpectedNode, Source
 
 _READERS = EXPECTATIONS | {"memory": whole_number}  # A plan already has it in bytes.
 
@@ -27,20 +26,13 @@ class Target:
     site_checks: tuple[str, ...] = ()
 
 
-def node_matcher(nodes: Sequence[Node]) -> Callable[[str], str]:
-    """Maps a host to the node of that name, or else to the machine that some nodes are part of."""
-    names = {node.name for node in nodes}
-    by_name, by_machine = name_matcher(names), name_matcher({node.machine for node in nodes})
-    return lambda host: name if (name := by_name(host)) in names else by_machine(host)
-
-
 def _expected(name: str, settings: dict[str, Any]) -> ExpectedNode:
     keys = _READERS.keys() & settings.keys()
     return ExpectedNode(name=name, **{k: read_value(PREFIX + k, settings[k], _READERS[k], name) for k in keys})
 
 
 def _target(recording: Recording, origin: Origin) -> Target:
-    cluster, plan = assemble(recording, origin.at, origin.zone), recording.plan
+    cluster, plan = with_insides(origin.assembled(recording), recording), recording.plan
     match = node_matcher(cluster.nodes)
     listed = None if plan.listed is None else [match(host) for host in plan.listed]
     # The cluster's own hosts come last, to win over a namesake in another domain.
@@ -59,6 +51,7 @@ def _target(recording: Recording, origin: Origin) -> Target:
     # The parts of a machine take its settings.
     by_machine = {node.machine: hosts[node.name] for node in cluster.nodes if node.name in hosts} | hosts
     hosts = {node.name: by_machine[node.machine] for node in cluster.nodes if node.machine in by_machine} | hosts
+    hosts |= {probe.name: by_machine[probe.name] for probe in cluster.probes if probe.name in by_machine}
     plan = replace_fields(plan, hosts=hosts, listed=listed)
     ignored = (*recording.ignored_files, *(f"{label} (empty)" for label in recording.empty_files))
     return Target(cluster, plan, ignored, recording.site_checks)

@@ -1,16 +1,94 @@
 """What was seen inside one machine."""
 
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Literal
+
 from msgspec import Struct
 
 from hpcvitals.model.placement import Placement
 
 
+class Mount(Struct, frozen=True, gc=False, kw_only=True):
+    """One of hpcvitals_mounts. It is "ok" when read-only if it was listed as PATH:ro."""
+
+    path: str
+    state: Literal["ok", "absent", "read-only", "hung", "failing", "unknown"] = "ok"
+    detail: str | None = None  # How it fails, or why that is unknown.
+
+
+class Disk(Struct, frozen=True, gc=False, kw_only=True):
+    """A writable file system."""
+
+    path: str
+    type: str = ""
+    source: str = ""
+    shared: bool = False  # Other machines may mount the same one.
+    size: int | None = None
+    used: int = 0
+    inodes: int | None = None
+    inodes_used: int = 0
+    hung: bool = False
+    problem: str | None = None  # The error that came in place of its usage.
+
+
+class Gpu(Struct, frozen=True, gc=False, kw_only=True):
+    bus: str
+    uncorrected_errors: int | None = None  # Since the driver was loaded.
+    remap_pending: bool | None = None  # A bad row or page is in use until the GPU is reset.
+    remap_failed: bool | None = None
+
+
+class GpuReport(Struct, frozen=True, gc=False, kw_only=True):
+    gpus: tuple[Gpu, ...] = ()
+    devices: int = 0  # With each MIG instance counted in place of its GPU.
+    problem: str | None = None
+    limited: bool = False  # The login may not see them all.
+
+
+class Link(Struct, frozen=True, gc=False, kw_only=True):
+    """An InfiniBand port."""
+
+    name: str  # Such as mlx5_0:1.
+    model: str = ""
+    state: str = "active"
+    physical_state: str = "linkup"
+    gbps: float | None = None
+
+
+class SiteOutput(Struct, frozen=True, gc=False):
+    text: str
+    exit_code: int | None  # None: it did not end in time.
+
+
 class Probe(Struct, frozen=True, kw_only=True):
     name: str  # The scheduler's name for the node; for any other host, the inventory's.
     login: bool = False
-    problem: str | None = None  # Why it gave no whole answer.
+    problem: str | None = None  # Why it gave no whole answer. All that follows is then empty.
+    taken_at: datetime | None = None  # On the head's clock.
+    patience: float = 0  # The seconds after which a mount or a tool counted as hung.
+    clock_offset: tuple[float, float] | None = None  # The least and the most seconds that it is ahead of the head.
+
+    kernel: str | None = None
+    booted: datetime | None = None
+    cpus: int | None = None
+    load: tuple[float, float, float] | None = None  # Over 1, 5 and 15 minutes.
+    memory: int | None = None
+    memory_available: int | None = None
+
     mount_points: tuple[str, ...] | None = None  # The lasting mounts, without those of jobs and sessions.
+    mounts: tuple[Mount, ...] = ()
+    disks: tuple[Disk, ...] = ()
+    units: Mapping[str, str] | None = {}  # The state of each of hpcvitals_units; None without systemd.
+    gpus: GpuReport | None = None  # None without nvidia-smi.
+    links: tuple[Link, ...] | None = ()  # None if reading them hung.
     placement: Placement | None = None
+    site: Mapping[str, SiteOutput] = {}  # By the name in hpcvitals_probe_command_<name>.
+
+    @property
+    def memory_used(self) -> int | None:
+        """Without the page cache."""
+        return None if self.memory is None or self.memory_available is None else self.memory - self.memory_available
 
     def __repr__(self) -> str:
         return f"<Probe {self.name}>"

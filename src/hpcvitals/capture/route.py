@@ -1,0 +1,165 @@
+"""One ClusterShell task, and what it hears from each host."""
+
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ClusterShell.Event import EventHandler
+from ClusterShell.Task import task_self, task_terminate
+from ClusterShell.Worker.Exec import ExecClient, ExecWorker
+
+from hpcvitals.capture.process import unattended
+from hpcvitals.capture.recording import ProbeOutput
+from hpcvitals.inventory.probing import ProbeHost
+
+MAX_OUTPUT = 32 << 20
+READY = b"hpcvitals-ready"  # What comes before it is a login's chatter.
+# Every login shell understands this. The script itself goes to `sh`, on its standard input.
+LOGIN = f"echo {READY.decode()}; exec /bin/sh"
+
+_NO_FORWARDING = ("-o", "ForwardAgent=no", "-o", "ForwardX11=no")
+# With a process group of its own, as sshd would give it.
+_HERE = (sys.executable, "-ISc", "import os, sys; os.setsid(); os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])")
+# At the end, whatever still waits on a hung mount or GPU is ended too.
+_TIDIED = """{{
+(
+{script}
+) </dev/null
+trap '' TERM
+kill -TERM -$$ 2>/dev/null
+exit 0
+}}
+"""
+
+
+def command_on(ssh: tuple[str, ...] | None, timeout: float, command: str, *options: str) -> tuple[str, ...]:
+    return (*(unattended(ssh, timeout, *options) if ssh else _HERE), command)
+
+
+class Visit:
+    """One host's connection."""
+
+    def __init__(self, host: ProbeHost, script: str, ended: Callable[[str], None]) -> None:
+        self.host, self._script, self._ended = host, script, ended
+        self.argv = command_on(host.ssh, host.timeout, LOGIN, *_NO_FORWARDING)
+        self.ready = self.over = False
+        self.asked: float | None = None
+        self._answered: float | None = None
+        self._stdout, self._stderr = bytearray(), bytearray()
+        self._exit_code: int | None = None
+        self._timed_out = False
+
+    @property
+    def stdin(self) -> str:
+        return _TIDIED.format(script=self._script)
+
+    def hear(self, stream: str, line: bytes) -> None:
+        if stream == "stdout" and self.ready:
+            self._answered = self._answered or time.time()
+            if len(self._stdout) < MAX_OUTPUT:
+                self._stdout += line + b"\n"
+        elif stream == "stdout" and line.endswith(READY):
+            self.ready = True
+            self._stderr.clear()  # The login worked, so that was a banner.
+        else:
+            self._stderr = (self._stderr + line + b"\n")[-2000:]
+
+    def end(self, exit_code: int | None = None, timed_out: bool = False, complaint: str | None = None) -> None:
+        if not self.over:
+            self.over, self._exit_code, self._timed_out = True, exit_code, timed_out
+            self._stderr += (complaint or "").encode()
+            self._ended(self.host.name)
+
+    def output(self) -> ProbeOutput:
+        return ProbeOutput(
+            name=self.host.name,
+            login=self.host.login,
+            stdout=self._stdout.decode(errors="replace"),
+            stderr=self._stderr.decode(errors="replace"),
+            exit_code=self._exit_code,
+            timeout=self.host.timeout if self._timed_out else None,
+            asked=self.asked,
+            answered=self._answered,
+        )
+
+
+class Route(EventHandler):  # type: ignore[misc]
+    """ClusterShell knows the hosts as host0, host1 and so on, so that it never reads a real name as a range."""
+
+    def __init__(self, visits: list[Visit], fanout: int, cancelled: threading.Event) -> None:
+        self.visits = {f"host{number}": visit for number, visit in enumerate(visits)}
+        self._fanout, self._cancelled = fanout, cancelled
+
+    def schedule(self, task: Any) -> None:
+        raise NotImplementedError
+
+    def run(self) -> None:
+        task = task_self()
+        try:
+            task.set_info("fanout", self._fanout)
+            for stream in ("stdout", "stderr"):
+                task.set_default(f"{stream}_msgtree", False)
+            task.timer(0.1, self, interval=0.1, autoclose=True)
+            self.schedule(task)
+            task.resume()
+        except OSError as error:
+            self.give_up(f"cannot start ssh: {error.strerror}")
+        finally:
+            task_terminate()
+
+    def give_up(self, complaint: str) -> None:
+        for visit in self.visits.values():
+            visit.end(complaint=complaint)
+
+    def ev_timer(self, timer: Any) -> None:
+        if self._cancelled.is_set():
+            task_self().abort()
+
+    def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+        self.visits[node].hear(sname, msg)
+
+    def ev_hup(self, worker: Any, node: str, rc: int) -> None:
+        self.visits[node].end(rc)
+
+    def ev_close(self, worker: Any, timedout: bool) -> None:
+        for node in worker.iter_keys_timeout() if timedout else ():
+            self.visits[node].end(timed_out=True)
+
+
+class Client(ExecClient):  # type: ignore[misc]
+    """ClusterShell's own ssh client has one set of options for all hosts. Each of these has its own command."""
+
+    def _build_cmd(self) -> tuple[list[str], None]:
+        return list(self.worker.argv(self.key)), None
+
+
+class _HostWorker(ExecWorker):  # type: ignore[misc]
+    SHELL_CLASS = Client
+
+    def argv(self, node: str) -> tuple[str, ...]:
+        visit: Visit = self.eh.visits[node]
+        return visit.argv
+
+
+class Direct(Route):
+    def schedule(self, task: Any) -> None:
+        found = {program: shutil.which(program) for program in {visit.argv[0] for visit in self.visits.values()}}
+        for node, visit in self.visits.items():
+            if found[visit.argv[0]]:
+                task.schedule(_HostWorker(node, self, visit.host.timeout, command=LOGIN, stderr=True))
+            else:
+                visit.end(127, complaint=f"{visit.argv[0]} is not installed here")
+
+    def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+        visit = self.visits[node]
+        visit.hear(sname, msg)
+        if visit.ready and visit.asked is None:  # Only now, so that a slow login does not blur the clock's reading.
+            visit.asked = time.time()
+            worker.write(visit.stdin.encode())
+            worker.set_write_eof()
+
+    def ev_close(self, worker: Any, timedout: bool) -> None:
+        self.visits[worker.nodes[0]].end(timed_out=timedout)

@@ -1,0 +1,45 @@
+"""How a check of probes begins, so that none passes on a machine that did not answer."""
+
+import pytest
+
+from hpcvitals.model import Cluster, Node, Probe
+from hpcvitals.verdicts import unknown
+
+
+def nodes_of(probe: Probe, cluster: Cluster) -> tuple[Node, ...]:
+    """What the scheduler knows the machine as: one node, several vnodes, or nothing."""
+    node = cluster.node(probe.name)
+    return cluster.parts_of(node.machine if node else probe.name)
+
+
+def is_down(probe: Probe, cluster: Cluster) -> bool:
+    """Such a node has node_down, and no other finding."""
+    nodes = nodes_of(probe, cluster)
+    return bool(nodes) and all(node.state in ("down", "off") and not node.returning for node in nodes)
+
+
+def expected_out(probe: Probe, cluster: Cluster) -> bool:
+    return any(node.in_maintenance and not node.returning for node in nodes_of(probe, cluster))
+
+
+def answered(probe: Probe, cluster: Cluster) -> bool:
+    """False for a node that is down. For one that did not answer, the check ends here as unknown."""
+    __tracebackhide__ = True
+    if is_down(probe, cluster):
+        return False
+    if probe.problem and expected_out(probe, cluster):
+        pytest.skip("in maintenance, and not answering")
+    if probe.problem:
+        unknown("could not be probed", cause="could not be probed", caused_by=("node_unreachable", probe.name))
+    return True
+
+
+def site_output(probe: Probe, name: str) -> str:
+    """What hpcvitals_probe_command_<name> printed. The check is unknown if it failed, and skipped if unset."""
+    __tracebackhide__ = True
+    if (output := probe.site.get(name)) is None:
+        pytest.skip(f"no hpcvitals_probe_command_{name} was run")
+    if output.exit_code != 0:
+        how = "did not end in time" if output.exit_code is None else f"ended with exit code {output.exit_code}"
+        unknown(f"the probe {name} {how}", cause=f"the probe {name} {how}")
+    return output.text

@@ -1,0 +1,166 @@
+# Looks inside one machine, and changes nothing there. script.py adds `sections`, PATIENCE and INTERVAL.
+# Every line of output is "section|text". Sections run side by side, so one that hangs holds up no other.
+
+date '+clock|%s.%N'
+exec 2>/dev/null
+export LC_ALL=C
+PATH=$PATH:/usr/bin:/bin:/usr/sbin:/sbin
+cd / || exit
+NEWLINE='
+'
+RETURN=$(printf '\r')
+
+# section NAME COMMAND...: starts it. Its last line is "NAME.exit|STATUS", which one that hangs never prints.
+section() {
+    tag=$1
+    shift
+    { ("$@"); echo "hpcvitals-exit $?"; } | while IFS= read -r line; do
+        case $line in *"$RETURN"*) line=$(printf %s "$line" | tr '\r' ' ') ;; esac
+        case $line in
+        hpcvitals-exit\ *) echo "$tag.exit|${line#* }" ;;
+        *hpcvitals-exit\ [0-9]*) printf '%s|%s\n' "$tag" "${line%hpcvitals-exit *}" "$tag.exit" "${line##* }" ;;
+        *) printf '%s|%s\n' "$tag" "$line" ;;
+        esac
+    done &
+}
+
+# ask NAME FUNCTION ARGUMENT: also says what was asked for, since a snapshot keeps no path as a setting.
+ask() {
+    printf '%s.asked|%s\n' "$1" "$3"
+    section "$@"
+}
+
+basics() {
+    read -r text </proc/sys/kernel/osrelease && echo "kernel $text"
+    read -r text _ </proc/uptime && echo "uptime $text"
+    read -r text </proc/loadavg && echo "load $text"
+    read -r text </sys/devices/system/cpu/online && echo "cpus $text"
+    grep -E '^Mem(Total|Available):' /proc/meminfo
+    # pam_slurm_adopt puts a login into one of its user's jobs, which sees only its own GPUs.
+    ! grep -qE '/slurm[^/]*/uid_|slurmstepd[^/]*\.scope/' /proc/self/cgroup || echo "inside job"
+}
+
+# each_mount FUNCTION: calls it with the fields of each line of the mount table set.
+each_mount() {
+    action=$1
+    set -f
+    IFS=$NEWLINE
+    for entry in $(cat /proc/self/mountinfo); do
+        unset IFS
+        set -- $entry
+        id=$1 parent=$2 device=$3 root=$4 escaped=$5 point=$5 mode=${6%%,*}
+        set -- ${entry#* - }
+        type=$1 source=$2 options=$3
+        case $options in ro | ro,*) mode=ro ;; esac
+        case $point in *\\*) point=$(printf "$(printf %s "$point" | sed 's/%/%%/g')") ;; esac
+        $action
+    done
+    unset IFS
+    set +f
+}
+
+# Not one of the kernel's, a job's, a container's or a session's.
+lasting() {
+    case $type:$options in
+    fuse*:*user_id=[1-9]* | nsfs:* | rpc_pipefs:* | devtmpfs:* | fuse.lxcfs:* | hugetlbfs:*) return 1 ;;
+    esac
+    case $point in
+    /dev/shm) ;;
+    /proc | /proc/* | /sys | /sys/* | /dev | /dev/* | /run/* | /snap/* | /tmp/* | /var/tmp/* | /var/spool/slurm*/* | \
+        /var/lib/docker/* | /var/lib/containers/* | /var/lib/kubelet/* | /var/lib/snapd/* | */execute/dir_*) return 1 ;;
+    esac
+    case ${point##*/} in
+    '' | *[!0-9]*) ;;
+    *) [ "$root" = / ] && [ "$type" != tmpfs ] ;; # A job's own scratch folder is named by its id.
+    esac
+}
+
+survey_mount() {
+    case $automounted in *" $parent "*) automounted="$automounted $id " && return ;; esac # autofs will unmount it again.
+    [ "$type" != autofs ] || automounted="$automounted $id "
+    lasting || return
+    printf 'mounted|%s\n' "$mode $escaped"
+    case $mode:$type in ro:* | *:autofs | *:squashfs | *:iso9660) return ;; esac
+    case $measured in *" $device "*) return ;; esac
+    measured="$measured $device "
+    printf 'disk%s.asked|%s\n' "$id" "$mode $type $source $escaped"
+    section "disk$id" usage "$point"
+}
+
+usage() { stat -f -c 'usage %S %b %f %a %c %d' -- "$1" 2>&1; }
+
+holds_path() {
+    case $path/ in "${point%/}"/*) printf '%s\n' "within $id $parent $mode $type $source $escaped" ;; esac
+}
+
+# Asking for its usage comes first: that is what makes autofs mount it, and what a dead server never answers.
+wanted_mount() {
+    usage "${1%:r[ow]}"
+    path=$(readlink -f -- "${1%:r[ow]}") || path=${1%:r[ow]}
+    printf 'path %s\n' "$path"
+    each_mount holds_path
+}
+
+unit() {
+    systemctl is-active -- "$1" 2>&1
+    [ -d /run/systemd/system ] || echo "no systemd"
+}
+
+nvidia() {
+    command -v nvidia-smi >/dev/null || return 127
+    [ -e /proc/driver/nvidia ] || [ ! -e /dev/kfd ] || return 127 # The GPUs are AMD's.
+    nvidia-smi "$@" 2>&1
+}
+
+# The whole of `nvidia-smi -q` would list processes. Drivers before 450 refuse ROW_REMAPPER with status 2.
+gpu_memory() {
+    text=$(nvidia -q -d ECC,PAGE_RETIREMENT,ROW_REMAPPER)
+    status=$?
+    if [ $status = 2 ]; then
+        text=$(nvidia -q -d ECC,PAGE_RETIREMENT)
+        status=$?
+    fi
+    printf '%s\n' "$text"
+    return $status
+}
+
+gpu_list() { nvidia -L | sed 's/ (UUID: .*//'; }
+
+infiniband() {
+    for port in /sys/class/infiniband/*/ports/*; do
+        adapter=${port%/ports/*}
+        [ ! -e "$adapter/device/physfn" ] || continue # A virtual function has its parent's link.
+        read -r layer <"$port/link_layer" && [ "$layer" = InfiniBand ] || continue
+        model='' state='' physical='' rate=''
+        read -r model <"$adapter/hca_type"
+        read -r state <"$port/state"
+        read -r physical <"$port/phys_state"
+        read -r rate <"$port/rate"
+        echo "${adapter##*/}:${port##*/};$model;$state;$physical;$rate"
+    done
+}
+
+everything() {
+    section basics basics
+    section links infiniband
+    if command -v nvidia-smi >/dev/null; then
+        echo 'gpus.asked|'
+        section gpus gpu_memory
+        section gpu_list gpu_list
+    fi
+    sections
+    automounted='' measured=''
+    each_mount survey_mount
+    echo 'mounted.exit|0'
+}
+
+# Only `cat` holds the connection. It ends when every section has, or is ended when patience runs out.
+echo "patience|$PATIENCE"
+(everything &) | {
+    exec 3<&0
+    cat <&3 &
+    reader=$!
+    (sleep "$PATIENCE" && kill "$reader") </dev/null >/dev/null 3<&- &
+    wait "$reader"
+}
+printf '\nend|\n'

@@ -1,0 +1,98 @@
+"""From one host's raw output to its Probe."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from hpcvitals.capture.recording import ProbeOutput
+from hpcvitals.model import Probe
+from hpcvitals.model.probe import SiteOutput
+from hpcvitals.probes.devices import read_gpus, read_links
+from hpcvitals.probes.placement import read_placement
+from hpcvitals.probes.sections import Sections
+from hpcvitals.probes.storage import read_mount_points, read_storage
+
+_CLOCK = re.compile(r"\d+(\.\d+)?")
+_UNIT_STATES = ("active", "reloading", "refreshing", "inactive", "failed", "activating", "deactivating", "maintenance")
+
+
+def _problem(output: ProbeOutput) -> str:
+    if output.timeout is not None:
+        return f"no {'whole ' if output.stdout else ''}answer in {output.timeout:g} s"
+    said = [line.strip() for line in output.stderr.splitlines() if line.strip()]
+    if output.stdout and not (said and output.exit_code is None):
+        return "its answer was cut short"
+    # A PAM module's reason comes before ssh's "Connection closed".
+    last = next((line for line in said[-2:] if "denied" in line), said[-1] if said else "")
+    return last[:300] or f"ssh ended with exit code {output.exit_code}, and no answer"
+
+
+def _clock_offset(reading: str, output: ProbeOutput) -> tuple[float, float] | None:
+    if not (time := _CLOCK.match(reading)) or output.asked is None or output.answered is None:
+        return None
+    rounding = 0 if time[1] else 1  # A date without %N gives whole seconds.
+    return float(time[0]) - output.answered, float(time[0]) + rounding - output.asked
+
+
+def _cpu_count(ranges: str) -> int:
+    bounds = (piece.partition("-") for piece in ranges.split(","))
+    return sum(int(last or first) - int(first) + 1 for first, _, last in bounds)
+
+
+def _units(sections: Sections) -> dict[str, str] | None:
+    states = {}
+    for tag, unit in sections.asked("unit"):
+        lines = sections.lines(tag)
+        if sections.exit_code(tag) is None:
+            states[unit] = "no answer from systemctl"
+        elif "no systemd" in lines and lines[0] not in _UNIT_STATES:
+            return None
+        else:
+            states[unit] = next((line for line in lines if line in _UNIT_STATES), sections.first(tag) or "unknown")
+    return states
+
+
+def _read(output: ProbeOutput, sections: Sections, taken_at: datetime) -> Probe:
+    basics = {name: value for name, _, value in (line.partition(" ") for line in sections.lines("basics"))}
+
+    def kibibytes(name: str) -> int | None:
+        return int(basics[name].split()[0]) << 10 if name in basics else None
+
+    load = [float(word) for word in basics.get("load", "").split()[:3]]
+    booted = taken_at - timedelta(seconds=float(basics["uptime"])) if "uptime" in basics else None
+    mounts, disks = read_storage(sections)
+    sampled = sections.exit_code("placement") is not None
+    return Probe(
+        name=output.name,
+        login=output.login,
+        taken_at=taken_at,
+        patience=float(sections.first("patience")),
+        clock_offset=_clock_offset(sections.first("clock"), output),
+        kernel=basics.get("kernel"),
+        booted=booted.replace(microsecond=0) if booted else None,
+        cpus=_cpu_count(basics["cpus"]) if "cpus" in basics else None,
+        load=(load[0], load[1], load[2]) if len(load) == 3 else None,
+        memory=kibibytes("MemTotal:"),
+        memory_available=kibibytes("MemAvailable:"),
+        mount_points=read_mount_points(sections),
+        mounts=mounts,
+        disks=disks,
+        units=_units(sections),
+        gpus=read_gpus(sections, confined="inside" in basics),
+        links=read_links(sections),
+        placement=read_placement(sections.text("placement"), output.name) if sampled else None,
+        site={name: SiteOutput(sections.text(tag), sections.exit_code(tag)) for tag, name in sections.asked("site")},
+    )
+
+
+def read_probe(output: ProbeOutput, otherwise_at: datetime) -> Probe:
+    """An answer counts only if it is whole: half a mount table would look like lost mounts."""
+    sections = Sections(output.stdout)
+    try:
+        if "end" in sections and "basics" in sections:
+            return _read(
+                output, sections, datetime.fromtimestamp(output.answered, UTC) if output.answered else otherwise_at
+            )
+        problem = _problem(output)
+    except (ValueError, IndexError, OverflowError, OSError):
+        problem = "its answer is garbled"
+    return Probe(name=output.name, login=output.login, problem=problem)
