@@ -1,0 +1,197 @@
+"""From the script's output to a `Placement`.
+
+Each line is one record. Times are the kernel's ticks, and sizes KiB:
+
+    placement VERSION, end      first and last
+    missing TOOL                nothing could be read
+    self PID                    the script's shell
+    uptime SECONDS              once for each sample
+    online CPUS, cores CPUS..., numa ID CPUS, memory ID FIGURE SIZE
+    group SAMPLE CPUS PATH      what may be a job's cgroup
+    path NUMBER PATH            a cgroup that has processes
+    thread PID TID STATES GOT WANTED CPU AFFINITY
+    sleeping PID AFFINITY COUNT
+    process PID UID PARENT START TIME GOT SIZE PATHS NAME
+    user UID login|nologin NAME
+    kernel COUNT
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+
+from hpcvitals.model.placement import Cpus, JobGroup, NumaNode, Placement, Process, Thread
+from hpcvitals.probes.placement.cgroups import Found, is_service, job_of
+from hpcvitals.probes.placement.cpulists import read_cpus
+
+_TICKS = 100  # To the second, in /proc, whatever the kernel's own rate.
+_BUSY = 0.5  # The share of the sample in which a busy thread runs or waits to.
+_LAUNCHERS = {"slurmstepd", "pbs_mom", "sge_shepherd", "condor_starter"}
+_FIELDS = {"group": 3, "path": 2, "process": 9, "user": 3}  # Of the records that end in free text.
+
+_Records = dict[str, list[list[str]]]
+
+
+def read_placement(text: str, node_name: str) -> Placement:
+    """Never raises: damaged output gives an empty placement with a `problem`."""
+    records: _Records = defaultdict(list)
+    for line in text.split("\n"):
+        kind, _, rest = line.removesuffix("\r").partition(" ")
+        records[kind].append(rest.split(" ", _FIELDS.get(kind, 0) - 1))
+    if records["placement"] != [["1"]] or not records["end"]:
+        return Placement(problem="the list of processes was cut short")
+    if records["missing"]:
+        return Placement(missing_tool=records["missing"][0][0])
+    try:
+        return _placement(records, node_name)
+    except (ValueError, LookupError, OverflowError):
+        return Placement(problem="the list of processes could not be read")
+
+
+def _placement(records: _Records, node_name: str) -> Placement:
+    cores = _cores(records)
+    cpus = frozenset(cpu for core in cores for cpu in core)
+    daemons = sum(row[-1] == "slurmd" and row[1] == "0" for row in records["process"])
+    reader = _Reader(records, cpus)
+    # With one slurmd, every prefix is this node's, whatever name we know it by.
+    names = None if daemons == 1 else {None, node_name, node_name.partition(".")[0], reader.own_node()}
+    return Placement(
+        numa=_numa(records, cpus),
+        cores=cores,
+        groups=_groups(records, names),
+        processes=tuple(reader.processes(names)),
+        kernel_threads=int(records["kernel"][0][0]),
+        shared_kernel=daemons > 1,
+        hidden=1 not in reader.parents,
+    )
+
+
+def _cores(records: _Records) -> tuple[tuple[int, ...], ...]:
+    cores = [read_cpus(core) for core in records["cores"][0] if core]
+    if records["online"]:
+        online = read_cpus(records["online"][0][0])
+    else:  # No sysfs.
+        online = frozenset().union(*cores, *(read_cpus(row[1]) for row in records["sleeping"]))
+    cores += [frozenset({cpu}) for cpu in online.difference(*cores)]
+    return tuple(sorted({tuple(sorted(core & online)) for core in cores if core & online}))
+
+
+def _numa(records: _Records, online: Cpus) -> tuple[NumaNode, ...]:
+    sizes = {(node, figure): 1024 * int(size) for node, figure, size in records["memory"]}
+    lists = {row[0]: read_cpus(" ".join(row[1:])) & online for row in records["numa"]}
+    nodes = [
+        NumaNode(id=int(id), cpus=cpus, memory=sizes.get((id, "MemTotal:")), memory_free=sizes.get((id, "MemFree:")))
+        for id, cpus in lists.items()
+    ]
+    return tuple(sorted(nodes, key=lambda node: node.id)) or (NumaNode(id=0, cpus=online),)
+
+
+def _groups(records: _Records, names: set[str | None] | None) -> tuple[JobGroup, ...]:
+    """One for each job that is there in the second sample, though v1 has a directory for each controller."""
+    earlier = set()
+    groups: dict[str, JobGroup] = {}
+    for sample, cpus, path in records["group"]:
+        if not (found := job_of(path)) or (names and found.node not in names):
+            continue
+        if sample == "1":
+            earlier.add(found.job)
+        elif cpus != "-" or found.job not in groups:
+            groups[found.job] = JobGroup(
+                name=found.job,
+                path=path,
+                opaque=found.layout.opaque,
+                reused=found.layout.reused,
+                cpus=None if cpus == "-" else read_cpus(cpus),
+                lasted=found.job in earlier,
+            )
+    return tuple(groups.values())
+
+
+class _Reader:
+    def __init__(self, records: _Records, online: Cpus) -> None:
+        self.records = records
+        (start,), (end,) = records["uptime"]
+        self.now, self.ticks = float(end), max(1.0, _TICKS * (float(end) - float(start)))
+        self.rows = {int(row[0]): row for row in records["process"]}
+        self.parents = {pid: int(row[2]) for pid, row in self.rows.items()}
+        self.paths = {row[0]: row[1] for row in records["path"]}
+        self.shell = int(records["self"][0][0])
+        self.online = online
+        self.masks: dict[str, Cpus] = {}
+
+    def own_node(self) -> str | None:
+        found = self._job(self.rows[self.shell]) if self.shell in self.rows else None
+        return found.node if found else None
+
+    def processes(self, names: set[str | None] | None) -> Iterator[Process]:
+        users = {uid: (name, login == "login") for uid, login, name in self.records["user"]}
+        busy, sleeping = self._threads()
+        probe = self._below({self.shell})
+        launched = self._below({pid for pid, row in self.rows.items() if row[-1] in _LAUNCHERS})
+        ours, above = set(), self.shell
+        while above in self.parents and above not in ours:
+            ours.add(above)
+            above = self.parents[above]
+        for pid, row in self.rows.items():
+            if pid in probe:
+                continue
+            _, uid, _, start, time, got, size, _, name = row
+            owner, can_log_in = users.get(uid, (None, True))
+            found = self._job(row)
+            elsewhere = bool(found and names and found.node not in names)
+            yield Process(
+                pid=pid,
+                name=name,
+                uid=int(uid),
+                owner=owner,
+                parent=self.parents[pid],
+                age=timedelta(seconds=max(0.0, self.now - int(start) / _TICKS)),
+                cpu_time=timedelta(seconds=int(time) / _TICKS),
+                busy_cores=max(0, int(got)) / self.ticks,
+                memory=1024 * int(size),
+                job=found.job if found and not elsewhere else None,
+                busy=tuple(busy.get(pid, ())),
+                sleeping=tuple(sleeping.get(pid, {}).items()),
+                launched=pid in launched,
+                elsewhere=elsewhere,
+                service=not found and any(map(is_service, self._paths(row))),
+                can_log_in=can_log_in,
+                ours=pid in ours,
+            )
+
+    def _threads(self) -> tuple[dict[int, list[Thread]], dict[int, dict[Cpus, int]]]:
+        busy: dict[int, list[Thread]] = defaultdict(list)
+        sleeping: dict[int, dict[Cpus, int]] = defaultdict(lambda: defaultdict(int))
+        for pid, mask, count in self.records["sleeping"]:
+            sleeping[int(pid)][self._mask(mask)] += int(count)
+        for pid, tid, states, got, wanted, cpu, mask in self.records["thread"]:
+            # Time spent waiting counts, since on a loaded machine a busy thread gets little CPU.
+            if states == "RR" or max(int(got), int(wanted)) >= _BUSY * self.ticks:
+                busy[int(pid)].append(Thread(id=int(tid), cpu=int(cpu), allowed=self._mask(mask)))
+            else:
+                sleeping[int(pid)][self._mask(mask)] += 1
+        return busy, sleeping
+
+    def _mask(self, text: str) -> Cpus:
+        """An affinity may name CPUs that are offline, or that the machine could have and has not."""
+        if text not in self.masks:
+            cpus = read_cpus(text)
+            self.masks[text] = cpus if cpus <= self.online else cpus & self.online
+        return self.masks[text]
+
+    def _paths(self, row: list[str]) -> list[str]:
+        return [self.paths[number] for number in row[7].split(",")[1:]]
+
+    def _job(self, row: list[str]) -> Found | None:
+        return next(filter(None, map(job_of, self._paths(row))), None)
+
+    def _below(self, roots: set[int]) -> set[int]:
+        children = defaultdict(list)
+        for pid, parent in self.parents.items():
+            children[parent].append(pid)
+        found, waiting = set(roots), list(roots)
+        while waiting:
+            fresh = [child for child in children.get(waiting.pop(), ()) if child not in found]
+            found.update(fresh)
+            waiting += fresh
+        return found
