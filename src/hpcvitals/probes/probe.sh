@@ -90,7 +90,8 @@ survey_mount() {
 usage() { stat -f -c 'usage %S %b %f %a %c %d' -- "$1" 2>&1; }
 
 holds_path() {
-    case $path/ in "${point%/}"/*) printf '%s\n' "within $id $parent $mode $type $source $escaped" ;; esac
+    folder=${point%/}/ # Not inside the pattern, where bash never matches an empty "${point%/}".
+    case $path/ in "$folder"*) printf '%s\n' "within $id $parent $mode $type $source $escaped" ;; esac
 }
 
 # Asking for its usage comes first: that is what makes autofs mount it, and what a dead server never answers.
