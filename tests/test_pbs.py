@@ -170,8 +170,8 @@ def test_forms_that_lose_data_say_so(name, source, advice):
     assert not found.unreadable
 
 
-def test_a_summary_table_is_refused_with_advice(tmp_path):
-    assert replay(tmp_path, path("faulty/pbsnodes_aSj.txt")).refused("pbsnodes -av")
+def test_the_summary_table_shows_the_node_faults(tmp_path):
+    assert replay(tmp_path, path("faulty/pbsnodes_aSj.txt")).verdicts == NODE_FAULTS
 
 
 @pytest.mark.parametrize("how", ["live", "folder", "one file"])

@@ -2,7 +2,7 @@
 
 from hpcvitals.inventory.variables import word
 from hpcvitals.schedulers.interface import Scheduler
-from hpcvitals.schedulers.pbs import complete, formats, questions
+from hpcvitals.schedulers.pbs import complete, excerpts, formats, questions
 
 PBS = Scheduler(
     name="pbs",
@@ -18,6 +18,8 @@ PBS = Scheduler(
     prints_nothing=True,
     read=formats.read,
     complete=complete.complete,
+    lacks=frozenset({"job_details", "statistics", "service.strain", "node.load", "node.memory_used", "node.booted"}),
+    excerpts=excerpts.excerpts,
     separator=" ",
     remedies={
         "show_node": "pbsnodes -v {}",

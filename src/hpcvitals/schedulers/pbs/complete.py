@@ -8,7 +8,7 @@ from hpcvitals.schedulers.interface import Draft
 from hpcvitals.schedulers.pbs import placement
 from hpcvitals.schedulers.pbs.failures import REFUSED
 from hpcvitals.schedulers.pbs.reading import SERVER, PbsReading
-from hpcvitals.schedulers.pbs_family import history, values
+from hpcvitals.schedulers.pbs_family import history, outages, values
 
 _CORE = ("services", "nodes", "jobs", "queues")
 _LIMITED = "query_other_jobs is off, so only a manager or operator sees others' jobs"
@@ -97,6 +97,7 @@ def complete(draft: Draft, recording: Recording) -> None:
     _time_stranded_jobs(draft)
     _judge_job_list(draft, recording)
     _judge_server(draft)
+    outages.note_missing_nodes(draft)
     draft.sources.setdefault("statistics", Source(name="statistics", status="absent", detail="PBS reports none"))
     if draft.has("jobs"):  # A PBS job cannot exclude nodes, so none are missed.
         draft.sources.setdefault("exclusions", Source(name="exclusions"))

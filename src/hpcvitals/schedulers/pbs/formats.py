@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Match, Reading
-from hpcvitals.schedulers.pbs import failures, json_document, server, tables
+from hpcvitals.schedulers.pbs import failures, json_document, node_table, server, tables
 from hpcvitals.schedulers.pbs.job_states import EXIT_CODES
 from hpcvitals.schedulers.pbs.jobs import read_jobs
 from hpcvitals.schedulers.pbs.nodes import read_nodes
 from hpcvitals.schedulers.pbs.reading import PbsReading
-from hpcvitals.schedulers.pbs_family import accounting_log
+from hpcvitals.schedulers.pbs_family import accounting_log, outages
 from hpcvitals.schedulers.pbs_family import scrub as environments
 from hpcvitals.schedulers.pbs_family.dialect import dialect
 from hpcvitals.schedulers.pbs_family.margins import without_margin
@@ -28,37 +28,44 @@ _SIGNS = {
     "nodes": rb"^[^\s=]+[ \t]*\n[ \t]+(?:Mom|Host|state|ntype) = ",
     "fairshare": rb"^Fairshare usage units are in|^TREEROOT *: Grp: ",
 }
-_FORMS = {form: re.compile(sign, re.MULTILINE) for form, sign in _SIGNS.items()} | {"table": tables.SIGN}
-_ONLY_PBS = ("json", "reservations", "fairshare", "table")
+_FORMS = {form: re.compile(sign, re.MULTILINE) for form, sign in _SIGNS.items()}
+_FORMS |= {"table": tables.SIGN, "node table": node_table.SIGN}
+_ONLY_PBS = ("json", "reservations", "fairshare", "table", "node table")
 _HEADINGS = {"jobs": "Job Id", "queues": "Queue", "services": "Server", "reservations": "Resv ID"}
 _SECTIONS = {"Jobs": "jobs", "nodes": "nodes", "Queue": "queues", "Server": "services"}
 _MAY_BE_EMPTY = ("jobs", "reservations", "accounting", "queues")
 
 
-def _form(data: bytes) -> str | None:
+def form_of(data: bytes) -> str | None:
     head = data[:_HEAD]
     found = {form: match.start() for form, sign in _FORMS.items() if (match := sign.search(head))}
     if "table" in found and re.search(rb'^\{\s*"timestamp"', data, re.MULTILINE):  # qstat -u prints both.
         return "json"
     if found:
         return min(found, key=found.__getitem__)
-    return "accounting" if accounting_log.is_log(data) else None
+    return "accounting" if accounting_log.is_log(data) else "outages" if outages.is_list(data) else None
 
 
 def recognises(data: bytes) -> Match:
-    data = without_margin(data[:_TO_RECOGNISE])
-    form, message = _form(data), failures.message_in(data)
+    head = without_margin(data[:_TO_RECOGNISE])
+    form, message = form_of(head), failures.message_in(head)
+    if form == "node table" and node_table.cuts_names(without_margin(data)):
+        return Match.NO
     if form in _ONLY_PBS or (message and message[1] in (b"pbs_rstat", b"pbsfs")):
         return Match.SURE
     if not form and not message:
         return Match.NO
-    return {"pbs": Match.SURE, "torque": Match.NO, None: Match.MAYBE}[dialect(data)]
+    return {"pbs": Match.SURE, "torque": Match.NO, None: Match.MAYBE}[dialect(head)]
 
 
 def better_command(data: bytes) -> str | None:
-    head = data[:_HEAD]
+    head = without_margin(data[:_HEAD])
     if re.search(rb"^vnode +state +(?:njobs|OS) ", head, re.MULTILINE):
         return "pbsnodes -av"
+    if re.search(rb"^Queue +(?:Max +Tot|Memory +CPU Time) ", head, re.MULTILINE):
+        return "qstat -Q -f"
+    if re.search(rb"^Server +Max +Tot ", head, re.MULTILINE):
+        return "qstat -B -f"
     if re.search(rb"^Resv ID +Queue +User", head, re.MULTILINE):
         return "pbs_rstat -f"
     return "qstat -f -t" if re.match(rb"-{20,}\njobid:\t", head) else None
@@ -115,6 +122,10 @@ def _read(form: str, text: str, output: Output, clock: Clock) -> Sequence[Readin
         return _read_json(text, output, clock)
     if form == "table":
         return [tables.read_table(text)]
+    if form == "node table":
+        return [node_table.read_node_table(text)]
+    if form == "outages":
+        return [outages.read_outages(text)]
     if form == "fairshare":
         return [server.read_shares(text)]
     if form == "accounting":
@@ -128,7 +139,7 @@ def read(output: Output, clock: Clock) -> list[Reading]:
         return failed
     if not output.stdout.strip() and output.source in _MAY_BE_EMPTY:
         return [Reading(output.source)]
-    if not (form := _form(output.stdout)):
+    if not (form := form_of(output.stdout)):
         raise Damaged("is not PBS output that hpcvitals recognises" if output.stdout.strip() else "is empty")
     readings: list[Reading] = [*_read(form, output.stdout.decode(errors="replace"), output, clock)]
     if output.source == "accounting" and readings[0].source == "jobs":  # A wrapper round qstat -x.

@@ -20,7 +20,7 @@ _JOB_OF_SLOT = re.compile(r"(?<![^,\s])([^,/\s]++)/")
 _AMOUNT = re.compile(r"[\d.]+[kmgtp]?[bw]?|@.*", re.IGNORECASE)
 
 
-def _state(flags: set[str], has_jobs: bool) -> NodeState:
+def state_of(flags: set[str], has_jobs: bool) -> NodeState:
     if "sleep" in flags:
         return "off"
     if flags & _DOWN and not flags & _STARTING:
@@ -57,7 +57,7 @@ def _cpus_by_job(jobs: str) -> tuple[tuple[str, int], ...]:
 def _node(record: Record, clock: Clock) -> Node:
     flags = tuple(flag.strip() for flag in record.attributes["state"].lower().split(","))
     said = {key: value for key, value in record.attributes.items() if value != _VARIOUS}
-    state = _state(set(flags), bool(said.get("jobs")))
+    state = state_of(set(flags), bool(said.get("jobs")))
     cpus, cpus_used = map(values.number, _amounts(said, "ncpus"))
     memory, memory_assigned = map(values.size, _amounts(said, "mem"))
     gpus, gpus_used = map(values.number, _amounts(said, "ngpus"))

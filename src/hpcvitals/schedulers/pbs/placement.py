@@ -42,7 +42,7 @@ def _members(name: str, queue: dict[str, str], nodes: Attributes) -> list[str]:
 def fill_queues(draft: Draft) -> None:
     said, queues = _attributes(draft, "nodes"), _attributes(draft, "queues")
     # The parent of a host's vnodes runs nothing.
-    nodes = {node.name: said[node.name] for node in draft.nodes if node.cpus != 0 or node.gpus}
+    nodes = {node.name: said[node.name] for node in draft.nodes if node.name in said and (node.cpus != 0 or node.gpus)}
     reserved = {reservation.name: reservation.nodes for reservation in draft.reservations}
     draft.queues = [
         replace(queue, nodes=reserved.get(queue.name, ()))
@@ -66,7 +66,11 @@ def mark_maintenance(draft: Draft) -> None:
     names = {name for r in draft.reservations if r.maintenance and r.active for name in r.nodes}
     if not draft.has("reservations"):
         said = _attributes(draft, "nodes")
-        names = {n.name for n in draft.nodes if n.reserved and re.fullmatch(r"M\d+[^,]*", said[n.name].get("resv", ""))}
+        names = {
+            n.name
+            for n in draft.nodes
+            if n.reserved and re.fullmatch(r"M\d+[^,]*", said.get(n.name, {}).get("resv", ""))
+        }
     draft.nodes = [
         replace(node, in_maintenance=True, state="maintenance" if node.state == "up" else node.state)
         if node.name in names

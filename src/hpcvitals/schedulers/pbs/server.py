@@ -88,7 +88,7 @@ def read_shares(text: str) -> PbsReading:
             rows.append(match.groups())
         elif rows and line.strip():
             reading.unreadable.append(f"line {at}: not a row of the fairshare tree")
-    if not rows:
+    if not rows or (text[text.rfind("\n") + 1 :].strip() and not text.rstrip().endswith("%")):
         raise Damaged("is cut off", "fairshare")
     names = {own: name for name, parent, own, _, _ in rows if parent != "-1"}
     parents = {parent for _, parent, _, _, _ in rows}
@@ -99,7 +99,8 @@ def read_shares(text: str) -> PbsReading:
             name=name,
             parent=names.get(parent),
             usage=float(usage),
-            usage_share=float(usage) / total if total else None,
+            # PBS never lets a usage fall below 1, the root's included.
+            usage_share=(float(usage) / total if float(usage) > 1 else 0) if total else None,
             target=float(percent) / 100,
         )
         for name, parent, own, usage, percent in rows

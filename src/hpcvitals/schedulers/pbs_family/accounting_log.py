@@ -50,7 +50,7 @@ def is_log(data: bytes) -> bool:
 
 def _is_whole(last: Event, earlier: list[Event]) -> bool:
     """For a last line with no line break."""
-    if last.type not in "QSEDR":
+    if last.type not in "QSEDR" and "=" not in last.message:
         return bool(last.message)
     said = last.attributes
     if last.type == "E" and "Exit_status" not in said:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from hpcvitals.schedulers.pbs_family import values
+
 Attributes = Mapping[str, str]
 
 CUT_OFF = "is cut off (if it is whole, end it with a blank line)"
@@ -10,7 +12,7 @@ CUT_OFF = "is cut off (if it is whole, end it with a blank line)"
 # What each kind of record ends with, in one release or another.
 _CLOSING = re.compile(
     r"[sS]ubmit_[hH]ost|project|init_work_dir|request_version|job_radix|fault_tolerant|total_runtime|start_count"
-    r"|run_count|run_version|submit_args|Submit_arguments|x|(?:cpu|mem)set_string|req_information\..*|array_\w+"
+    r"|run_count|run_version|submit_args|x|(?:cpu|mem)set_string|req_information\..*|array_\w+"
     r"|ntype|mom_manager_port|gpus|dedicated_threads|sharing|license|in_multivnode_host|server_instance_id"
     r"|partition|pbs_version|max_job_sequence_id|net_counter|next_job_number|requestor|account|queue|Exit_status"
     r"|resource_assigned\.\w+"
@@ -18,10 +20,10 @@ _CLOSING = re.compile(
 # What a whole record may lack though all the others have it.
 _OPTIONAL = re.compile(
     r"\w+_time|etime|\w+_count|total_runtime|Walltime\.Remaining|[eE]xit_status|comment|note|gpus|gpu_status|jobs|status"
-    r"|run_version|array\w*|estimated\..*|history_timestamp|req_information\..*|(?:cpu|mem)set_string|x|partition"
+    r"|run_version|array\w*|estimated\..*|history_timestamp|req_information\..*|(?:cpu|mem)set_string|x|partition|license"
     r"|resources_\w+\..*|exec_\w+"
 )
-_SCRUBBED = ("submit_args", "Submit_arguments")
+_WORDS = ("True", "False", "cluster", "PBS")
 _SELF_EVIDENT = re.compile(r".*\d:\d\d:\d\d(?: \d{4})?|\d+[kmgtp]?b|True|False|\d{10}")
 _UNFINISHED_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [\d:]+(?: \d{1,3})?")
 
@@ -29,7 +31,7 @@ _UNFINISHED_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [\d:]+(?: \d
 def _is_complete(key: str, value: str, peers: list[str]) -> bool:
     """`peers` are the other records' values for this key."""
     if not value:
-        return key in _SCRUBBED
+        return key == "submit_args"  # It has been cut out.
     if value in peers:
         return True
     if _UNFINISHED_TIME.fullmatch(value):
@@ -38,9 +40,12 @@ def _is_complete(key: str, value: str, peers: list[str]) -> bool:
         return True
     if key.endswith("time") and key != "total_runtime":
         return False
-    if any(peer.startswith(value) for peer in peers):
+    if any(peer.startswith(value) and peer != value for peer in (*peers, *_WORDS)):
         return False
     if peers and "=" in value:  # A list such as a node's status.
+        end, ends = value.rpartition(",")[2], {peer.rpartition(",")[2] for peer in peers}
+        if end not in ends and any(other.startswith(end) for other in ends):
+            return False
         return value.count("=") >= min(peer.count("=") for peer in peers)
     return bool(_CLOSING.fullmatch(key)) or len(value) in map(len, peers)
 
@@ -58,6 +63,19 @@ def ends_whole(last: Attributes, others: Sequence[Attributes], line_ended: bool)
             if name not in last and not _OPTIONAL.fullmatch(name) and all(name in other for other in others):
                 return False
     return line_ended or _is_complete(key, value, [other[key] for other in others if key in other])
+
+
+def hosts_fall_short(hosts: str, nodes: str, cpus: str) -> bool:
+    """Whether a table's list of hosts has less than its NDS and TSK columns."""
+    if hosts in ("", "--"):
+        return False
+    try:
+        held = sum(values.exec_host(hosts).values()) if "/" in hosts else 0
+    except ValueError:
+        return True
+    return (nodes.isdecimal() and hosts.count("+") + 1 < int(nodes[:9])) or (
+        cpus.isdecimal() and 0 < held < int(cpus[:9])
+    )
 
 
 def cell_is_whole(cell: str, peers: Sequence[str]) -> bool:

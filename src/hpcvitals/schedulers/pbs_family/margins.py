@@ -19,6 +19,6 @@ def without_margin(data: bytes) -> bytes:
     if margin := first[1]:
         # A blank line keeps only what is visible of a quoting margin.
         data = re.sub(rb"(?m)^(?:%s|%s$)" % (re.escape(margin), re.escape(margin.rstrip())), b"", data)
-    if b" = " in first[0] and not _ADJOINING_LINES.search(data, first.start(), first.start() + 500):
+    if not _ADJOINING_LINES.search(data, first.start(), first.start() + 500):
         data = data.replace(b"\n\n", b"\n")
     return data

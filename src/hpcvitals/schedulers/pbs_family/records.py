@@ -32,8 +32,9 @@ def qstat_records(text: str, heading: str, *sources: str) -> Iterator[Record]:
 
 def _qstat_records(text: str, heading: str) -> Iterator[Record]:
     # qstat puts no blank after a name. If a terminal did, it padded the lines of wrapped values too.
-    if re.search(rf"{heading}: *\S+[ \t]+\n", text[:65536]):
-        text = "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+    if padded := re.search(rf"{heading}: *\S+([ \t]+)\n.*\S([ \t]*)", text[:65536]):
+        alike = padded[1] == padded[2]  # Then a blank at which a value was wrapped can be kept.
+        text = "\n".join(line.removesuffix(padded[1]) if alike else line.rstrip(" \t") for line in text.split("\n"))
     found = re.finditer(rf"{heading}: *(\S+)[ \t]*(?=\n|\Z)", text)
     starts = [at for at in found if not text[text.rfind("\n", 0, at.start()) + 1 : at.start()].strip(" ")]
     line = text.count("\n", 0, starts[0].start()) + 1 if starts else 1
@@ -129,12 +130,14 @@ def _cut_off(records: list[dict[str, str]], text: str, heading: str | None) -> b
     *others, last = records
     content = text.rstrip()
     line_breaks = text.count("\n", len(content))
-    if not last:
-        return line_breaks < 2
-    *earlier, final = content.split("\n")
-    paragraph = content.rpartition("\n\n")[2]
-    if line_breaks > 1 or (earlier and " = " not in paragraph and "\n\n" in content):  # Or the ticket's words follow.
-        return bool(heading and line_breaks < 2 and heading.startswith(final.strip()))
+    if line_breaks > 1:
+        return False
+    final = content.rpartition("\n")[2]
+    _, blank_line, paragraph = content.rpartition("\n\n")
+    if blank_line and " = " not in paragraph:  # The start of another record, or the ticket's own words.
+        return (
+            heading.startswith(final.strip()) if heading else bool(_NODE_NAME.fullmatch(paragraph.partition("\n")[0]))
+        )
     if not line_breaks and not _ATTRIBUTE.match(final) and not final.startswith(("\t", " " * 8)):
         return True  # In the middle of an attribute's name.
     return not cuts.ends_whole(last, others, bool(line_breaks))

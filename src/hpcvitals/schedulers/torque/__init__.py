@@ -1,7 +1,7 @@
 """Torque 2.5 to 6.1, with Maui or Moab."""
 
 from hpcvitals.schedulers.interface import Scheduler
-from hpcvitals.schedulers.torque import complete, formats, questions
+from hpcvitals.schedulers.torque import complete, excerpts, formats, questions
 
 TORQUE = Scheduler(
     name="torque",
@@ -17,6 +17,8 @@ TORQUE = Scheduler(
     prints_nothing=True,
     read=formats.read,
     complete=complete.complete,
+    lacks=frozenset({"reservations", "exclusions", "statistics", "service.strain", "node.booted", "node.transition"}),
+    excerpts=excerpts.excerpts,
     separator=" ",
     remedies={
         "show_node": "pbsnodes {}",

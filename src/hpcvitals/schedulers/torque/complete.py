@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from hpcvitals.capture.recording import Recording
 from hpcvitals.model import Job, Node, Queue
 from hpcvitals.schedulers.interface import Draft
-from hpcvitals.schedulers.pbs_family import history, usage, values
+from hpcvitals.schedulers.pbs_family import history, outages, usage, values
 from hpcvitals.schedulers.torque.maui import BLOCKED, EVERY_NODE, SPEED_OF
 from hpcvitals.schedulers.torque.server import HOSTS_OF, PROPERTIES_OF
 from hpcvitals.schedulers.torque.services import complete_services
+
+_NARROWEST_QUEUE = 8
 
 
 def _short(host: str) -> str:
@@ -38,6 +40,17 @@ def _complete_jobs(draft: Draft) -> None:
             draft.jobs[position] = replace(
                 job, nodes=tuple(own), node_count=len(own), cpus=cpus, cpu_time_partial=partial
             )
+
+
+def _restore_queue_names(draft: Draft) -> None:
+    """The tables cut them without a sign."""
+    known = {queue.name for queue in draft.queues}
+    whole = {}
+    for cut in {queue for job in draft.jobs for queue in job.queues} - known:
+        if len(cut) >= _NARROWEST_QUEUE and len(fits := [name for name in known if name.startswith(cut)]) == 1:
+            whole[cut,] = (fits[0],)
+    if whole:
+        draft.jobs = [replace(job, queues=whole.get(job.queues, job.queues)) for job in draft.jobs]
 
 
 def _drop_array_summaries(draft: Draft) -> None:
@@ -112,6 +125,7 @@ def _note_hidden_jobs(draft: Draft, user: str | None) -> None:
 
 def complete(draft: Draft, recording: Recording) -> None:
     draft.name, draft.version = _short(draft.facts.get("server", "")) or None, draft.facts.get("pbs_version")
+    _restore_queue_names(draft)
     history.take_last_attempts(draft)
     history.mark_default_limits(draft, tuple(q.name for q in draft.queues if PROPERTIES_OF + q.name not in draft.facts))
     _complete_jobs(draft)
@@ -119,6 +133,8 @@ def complete(draft: Draft, recording: Recording) -> None:
     if live := recording.taken_at is not None:
         _join_waiting_tasks(draft)
     _complete_nodes(draft)
-    _complete_queues(draft)
+    if not outages.only_outages(draft):
+        _complete_queues(draft)
+    outages.note_missing_nodes(draft)
     _note_hidden_jobs(draft, recording.user)
     complete_services(draft, live)

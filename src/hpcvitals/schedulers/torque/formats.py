@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Match, Reading
-from hpcvitals.schedulers.pbs_family import accounting_log
+from hpcvitals.schedulers.pbs_family import accounting_log, outages
 from hpcvitals.schedulers.pbs_family import scrub as environments
 from hpcvitals.schedulers.pbs_family.dialect import dialect
 from hpcvitals.schedulers.pbs_family.margins import without_margin
@@ -26,7 +26,8 @@ _NO_RECORDS = re.compile(rb"\s*(?:<\?xml[^>]*>\s*)?(?:<Data>\s*</Data>|<Data ?/>
 
 
 def _text(data: bytes) -> str:
-    return data.decode(errors="replace").replace("\r\n", "\n")
+    text = data.decode(errors="replace")
+    return text.replace("\r\n", "\n") if "\r" in text else text
 
 
 def _nodes(records: Iterable[Record], clock: Clock, reading: Reading) -> Reading:
@@ -69,40 +70,63 @@ def _mark(pattern: bytes) -> re.Pattern[bytes]:
     return re.compile(pattern, re.MULTILINE)
 
 
-# Each format's mark, its reader, and whether PBS prints it too.
-_FORMATS: tuple[tuple[re.Pattern[bytes], _Reader, bool], ...] = (
-    (job_log.MARK, lambda data, clock: job_log.read_job_log(_text(data), clock), False),
-    (_mark(rb"<Data>\s*<Node>"), _xml_nodes, False),
-    (_mark(rb"<Data>\s*<Job>"), _xml_jobs, False),
-    (_mark(rb"^ *Job Id: *\d\S*\s*\n[ \t]+\w+ = "), _text_jobs, True),
-    (_mark(rb"^ *Queue: \S+\s*\n[ \t]+\w+ = "), _timeless(server.read_queues), True),
-    (_mark(rb"^ *Server: \S+\s*\n[ \t]+server_state = "), _timeless(server.read_server), True),
-    (_mark(rb"^\w\S*[ \t\r]*\n(?:[ \t]+\w+ = .*\n){0,8}[ \t]+(?:np = |ntype = cluster)"), _text_nodes, False),
-    (_mark(rb"^\w\S*[ \t\r]*\n[ \t]+state = "), _text_nodes, True),
-    (_mark(rb"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;\n]*;"), _accounting, True),
-    (maui.FAIRSHARE, _timeless(maui.read_fairshare), False),
-    (maui.SHOWQ, _timeless(maui.read_blocked), False),
-    (maui.CONFIG, _timeless(maui.read_config), False),
+# Each form's mark, and whether PBS prints it too.
+_MARKS = (
+    ("job log", job_log.MARK, False),
+    ("xml nodes", _mark(rb"<Data>\s*<Node>"), False),
+    ("xml jobs", _mark(rb"<Data>\s*<Job>"), False),
+    ("text jobs", _mark(rb"^ *Job Id: *\d\S*\s*\n[ \t]+\w+ = "), True),
+    ("queues", _mark(rb"^ *Queue: \S+\s*\n[ \t]+\w+ = "), True),
+    ("server", _mark(rb"^ *Server: \S+\s*\n[ \t]+server_state = "), True),
+    ("text nodes", _mark(rb"^\w\S*[ \t\r]*\n(?:[ \t]+\w+ = .*\n){0,8}[ \t]+(?:np = |ntype = cluster)"), False),
+    ("text nodes", _mark(rb"^\w\S*[ \t\r]*\n[ \t]+state = "), True),
+    ("accounting", _mark(rb"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;\n]*;"), True),
+    ("fairshare", maui.FAIRSHARE, False),
+    ("showq", maui.SHOWQ, False),
+    ("config", maui.CONFIG, False),
 )
+_READERS: dict[str, _Reader] = {
+    "job log": lambda data, clock: job_log.read_job_log(_text(data), clock),
+    "xml nodes": _xml_nodes,
+    "xml jobs": _xml_jobs,
+    "text jobs": _text_jobs,
+    "queues": _timeless(server.read_queues),
+    "server": _timeless(server.read_server),
+    "text nodes": _text_nodes,
+    "accounting": _accounting,
+    "fairshare": _timeless(maui.read_fairshare),
+    "showq": _timeless(maui.read_blocked),
+    "config": _timeless(maui.read_config),
+    "table": _timeless(job_tables.read_table),
+    "outages": _timeless(outages.read_outages),
+}
 
 
-def _format_of(data: bytes) -> tuple[_Reader, bool] | None:
+def _marked(data: bytes) -> tuple[str, bool] | None:
     """The mark that comes first decides, since a job's variables can hold the text of any other format."""
-    found = [(m.start(), reader, shared) for mark, reader, shared in _FORMATS if (m := mark.search(data, 0, _SAMPLE))]
+    found = [(m.start(), form, shared) for form, mark, shared in _MARKS if (m := mark.search(data, 0, _SAMPLE))]
     return min(found, key=lambda entry: entry[0])[1:] if found else None
+
+
+def form_of(data: bytes) -> str | None:
+    if marked := _marked(data):
+        return marked[0]
+    return "table" if job_tables.match(data) else "outages" if outages.is_list(data) else None
 
 
 def recognises(data: bytes) -> Match:
     data = without_margin(data[:_TO_RECOGNISE])
-    if not (found := _format_of(data)):
-        return Match.SURE if _NO_RECORDS.fullmatch(data) else job_tables.match(data) or failures.match_saved_error(data)
-    return {"torque": Match.SURE, "pbs": Match.NO, None: Match.MAYBE}[dialect(data)] if found[1] else Match.SURE
+    if found := _marked(data):
+        return {"torque": Match.SURE, "pbs": Match.NO, None: Match.MAYBE}[dialect(data)] if found[1] else Match.SURE
+    if _NO_RECORDS.fullmatch(data):
+        return Match.SURE
+    return Match.MAYBE if outages.is_list(data) else job_tables.match(data) or failures.match_saved_error(data)
 
 
 def better_command(data: bytes) -> str | None:
-    """For `pbsnodes -l`, which lists only the nodes that are out. PBS prints the same, and has no -x."""
-    row = rb"[\w.-]+ +(?:down|offline|state-unknown)[a-z,-]*(?: .*)?"
-    return "pbsnodes -a" if re.fullmatch(rb"(?:" + row + rb"\n)+", data[:_SAMPLE]) else None
+    """For rows of qstat's tables that were picked out from under their heading. PBS has the same command."""
+    row = rb"^\d+(?:\[\d*\])?\.\S+ +\S+ +\S+ .* [QRHWCESTBFX] +\S+"
+    return "qstat -f" if re.search(row, without_margin(data[:4096]), re.MULTILINE) else None
 
 
 def scrub(data: bytes) -> bytes:
@@ -116,10 +140,8 @@ def _read(output: Output, clock: Clock) -> Reading:
         return failure
     if output.name == MAUI_CONFIG:
         return maui.read_config(_text(data))
-    if found := _format_of(data):
-        return found[0](data, clock)
-    if job_tables.match(data):
-        return job_tables.read_table(_text(data))
+    if form := form_of(data):
+        return _READERS[form](data, clock)
     # Before 6.0.2, qstat prints nothing when there are no jobs.
     if source in (None, "jobs", "queues", "accounting") and (not data.strip() or _NO_RECORDS.fullmatch(data)):
         return Reading(source or "jobs", trust=0)

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from hpcvitals.model import Job
 from hpcvitals.schedulers.interface import Damaged, Match, Reading
-from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family import cuts, values
 from hpcvitals.schedulers.torque.jobs import WAITS, state_of
 
-_HEADING = r"^Job [Ii][Dd] +(Username +Queue +Jobname +SessID|Name +User +Time Use) .*\n(-+) [- ]+$"
+_HEADING = r"^Job [Ii][Dd] +(Username +Queue +Jobname +SessID|Name +User +Time Use) .*\n(-+) [- ]+\r?$"
 _COUNT = r"(\d+|-+)"
 _WIDE_ROW = re.compile(rf"(\S+) +(\S+) +(\S+) +(.+?) +{_COUNT} +{_COUNT} +{_COUNT} +(\S+) +(\S+) +([A-Z]) +(\S+)(.*)")
 _PLAIN_ROW = re.compile(r"(\S+) +(.+?) +(\S+) +([\d:]+|-+) +([A-Z]) +(\S+)\s*")
@@ -19,11 +19,11 @@ _OWN_ID_WIDTHS = (23, 25)
 
 
 def match(data: bytes) -> Match:
-    if not (heading := re.search(_HEADING.encode(), data[:4096], re.MULTILINE)):
+    if not (heading := re.search(_HEADING.encode(), data[:16384], re.MULTILINE)):
         return Match.NO
     if len(heading[2]) in _OWN_ID_WIDTHS:
         return Match.SURE
-    return Match.MAYBE if len(heading[2]) == 20 else Match.NO  # Torque 2's width, and PBS's with long ids.
+    return Match.MAYBE  # Older releases have other widths, as has PBS, which knows its own.
 
 
 def _given(field: str) -> str | None:
@@ -64,7 +64,7 @@ def _listed(name: str, title: str, user: str, queue: str, letter: str) -> Job:
     return Job(
         id=job,
         state=state_of(letter),
-        name=title,
+        name=title,  # It, the user and the queue may have been cut.
         user=user,
         queues=(queue,),
         tasks=None if job.endswith("[]") else 1,
@@ -87,11 +87,22 @@ def _plain_job(line: str) -> Job:
     )
 
 
+def _ends_whole(rows: list[str], wide: bool, padded: bool) -> bool:
+    """For a table with no final line break."""
+    if not rows or not (last := (_WIDE_ROW if wide else _PLAIN_ROW).fullmatch(rows[-1])):
+        return False
+    if wide:
+        hosts = last[12].strip()
+        if not hosts and (before := _WIDE_ROW.fullmatch(rows[-2]) if rows[1:] else None) and before[12]:
+            return False
+        if cuts.hosts_fall_short(hosts, last[6], last[7]):
+            return False
+    return padded or cuts.cell_is_whole(rows[-1].split()[-1], [row.split()[-1] for row in rows[:-1]])
+
+
 def read_table(text: str) -> Reading:
     if not (heading := re.search(_HEADING, text, re.MULTILINE)):
         raise Damaged("has no heading", "jobs")
-    if not text.rstrip(" ").endswith("\n"):
-        raise Damaged("is cut off", "jobs")
     wide = heading[1].startswith("Username")
     rows: list[tuple[int, str]] = []
     for number, line in enumerate(text[heading.end() :].split("\n"), text.count("\n", 0, heading.end()) + 1):
@@ -102,6 +113,8 @@ def read_table(text: str) -> Reading:
         elif len(line.split()) == 1:  # Without -1 the hosts follow on their own lines. So does -s's comment.
             at, row = rows[-1]
             rows[-1] = at, row + (" " if number == at + 1 else "") + line.strip()
+    if not text.rstrip(" ").endswith("\n") and not _ends_whole([row for _, row in rows], wide, text.endswith(" ")):
+        raise Damaged(cuts.CUT_OFF, "jobs")
     reading = Reading("jobs", trust=1 if wide else 0)
     reading.detail = "qstat's tables cut names and give no dates or exit codes; `qstat -t -x` has them"
     for number, line in rows:

@@ -39,7 +39,8 @@ def read_fairshare(text: str) -> Reading:
         else:
             name, usage, target = row[2], float(row[3]), float(row[4]) / 100 if row[4] else None
             if row[1] and parent:
-                # Moab's relative mode: a user's percentage is of the account above it.
+                # Moab's relative mode: a user's percentages are of the account above it.
+                target = target * parent.target if target is not None and parent.target else None
                 part = usage / 100 * (parent.usage_share or 0)
                 share = Share(kind="user", name=name, parent=parent.name, usage=usage, usage_share=part, target=target)
             else:

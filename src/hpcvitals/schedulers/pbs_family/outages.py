@@ -1,0 +1,62 @@
+"""`pbsnodes -l`, which lists only the nodes that are out. PBS and Torque print it alike."""
+
+import re
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from hpcvitals.model import Node
+from hpcvitals.schedulers.interface import Damaged, Draft, Reading
+
+_WORDS = (
+    "down offline state-unknown unknown stale unresolvable free busy reserve job-exclusive job-sharing job-busy"
+    " resv-exclusive maintenance sleep provisioning wait-provisioning initializing MOM-list-not-sent"
+).replace(" ", "|")
+_ROW = rf"^([\w.\[\]-]+) +((?:{_WORDS})(?:,(?:{_WORDS}))*)(?:[ \t]+(.*))?$"
+_ROWS = re.compile(_ROW.encode(), re.MULTILINE)
+_DOWN = {"down", "state-unknown", "unknown", "stale", "unresolvable"}
+_DETAIL = "`pbsnodes -l` has only the states of nodes that are out; save `pbsnodes -a` (on PBS, `-av`) instead"
+
+
+@dataclass
+class Outages(Reading):
+    pass
+
+
+def is_list(data: bytes) -> bool:
+    """It has no heading, so every line from the first row on must be one, and that row must look printed."""
+    head = data[: data.rfind(b"\n", 0, 16384)] if len(data) > 16384 else data
+    if not (first := _ROWS.search(head)) or not _DOWN.union(["offline"]) & set(first[2].decode().split(",")):
+        return False
+    aligned = first.start(2) - first.start() > 20 or not head[: first.start()].strip()
+    return aligned and all(_ROWS.match(line) for line in head[first.start() :].split(b"\n")[:-1] if line.strip())
+
+
+def read_outages(text: str) -> Outages:
+    final_line = text[text.rfind("\n") + 1 :]
+    if final_line.strip() and not re.match(_ROW, final_line):
+        raise Damaged("is cut off", "nodes")
+    reading = Outages("nodes", detail=_DETAIL, trust=-1)
+    for name, states, note in re.findall(_ROW, text, re.MULTILINE):
+        flags = tuple(states.split(","))
+        node = Node(name=name, flags=flags)
+        if _DOWN.intersection(flags):
+            node = replace(node, state="down")
+        elif "offline" in flags:
+            node = replace(node, state="draining" if "job-" in states else "drained")
+        # Torque prints notes only with -n.
+        reading.nodes.append(replace(node, reason=note.strip() or None) if node.state != "up" else node)
+    return reading
+
+
+def only_outages(draft: Draft) -> bool:
+    lists = [reading for reading in draft.readings if reading.source == "nodes" and reading.status == "ok"]
+    return bool(lists) and all(isinstance(reading, Outages) for reading in lists)
+
+
+def note_missing_nodes(draft: Draft) -> None:
+    """So that nothing is concluded from a node's absence."""
+    if only_outages(draft):
+        source = draft.sources["nodes"]
+        left_out = "`pbsnodes -l` leaves out the nodes that are in service"
+        draft.sources["nodes"] = replace(source, unreadable=(*source.unreadable, left_out))
