@@ -59,7 +59,7 @@ def _is_whole(last: Event, earlier: list[Event]) -> bool:
 
 
 def events(text: str, unreadable: list[str]) -> list[Event]:
-    found = []
+    found: list[Event] = []
     lines = text.split("\n")
     for at, line in enumerate(lines, 1):
         if match := _LINE.match(line):

@@ -55,8 +55,8 @@ def ends_whole(last: Attributes, others: Sequence[Attributes], line_ended: bool)
     if not last:
         return False
     key, value = next(reversed(list(last.items())))
-    # Only a record as qstat printed it has Checkpoint, and such a record goes on to one of the closing attributes.
-    if "Checkpoint" in last and not any(_CLOSING.fullmatch(name) for name in last if name != "queue"):
+    # Only a record as qstat printed it has these, and such a record goes on to one of the closing attributes.
+    if {"Checkpoint", "Mail_Points"} <= last.keys() and not any(_CLOSING.fullmatch(n) for n in last if n != "queue"):
         return False
     if model := next((list(other) for other in others if key in other), None):
         for name in model[model.index(key) + 1 :]:

@@ -45,7 +45,7 @@ def _complete_jobs(draft: Draft) -> None:
 def _restore_queue_names(draft: Draft) -> None:
     """The tables cut them without a sign."""
     known = {queue.name for queue in draft.queues}
-    whole = {}
+    whole: dict[tuple[str, ...], tuple[str, ...]] = {}
     for cut in {queue for job in draft.jobs for queue in job.queues} - known:
         if len(cut) >= _NARROWEST_QUEUE and len(fits := [name for name in known if name.startswith(cut)]) == 1:
             whole[cut,] = (fits[0],)

@@ -114,7 +114,7 @@ def job_of(record: Record, clock: Clock) -> Job:
         time_limit=limit,
         elapsed=elapsed,
         time_suspended=timedelta() if state == "running" else None,
-        restarts=None if starts is None else max(0, starts - (not waiting)),
+        restarts=None if starts is None else max(0, starts - 1),
         outcome=ending.outcome if ending else None,
         exit_code=ending.exit_code if ending else None,
         signal=ending.signal if ending else None,
