@@ -21,7 +21,7 @@ NODE_FAULTS = {
 }
 NEVER = {("job_never_starts", "never_runs", "notice")}
 STRANDED = {("job_on_dead_node", "on_down_node", "notice")}
-# Three of the ten vnodes that take jobs are out.
+GREEDY = {("user_over_fairshare", "alice", "notice")}
 PLANTED = NODE_FAULTS | NEVER | STRANDED
 # Each command's file, and its exit code when the server is down.
 COMMANDS = {
@@ -73,7 +73,7 @@ def faulty():
 @pytest.mark.parametrize(
     ("folder", "expected"),
     [
-        ("faulty", PLANTED),
+        ("faulty", PLANTED | GREEDY),
         ("release", PLANTED),
         ("unprivileged", NODE_FAULTS | NEVER | STRANDED),
         ("healthy", set()),
@@ -84,7 +84,7 @@ def test_a_folder_gives_what_was_planted_and_nothing_else(tmp_path, folder, expe
     assert replay(tmp_path, DATA / folder).verdicts == expected
 
 
-@pytest.mark.parametrize(("moment", "expected"), [("faulty", PLANTED), ("healthy", set()), ("no-jobs", set())])
+@pytest.mark.parametrize(("moment", "expected"), [("faulty", PLANTED | GREEDY), ("healthy", set()), ("no-jobs", set())])
 def test_live_gives_the_same(tmp_path, moment, expected):
     assert live(tmp_path, moment).verdicts == expected
 

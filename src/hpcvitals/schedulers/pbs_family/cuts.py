@@ -58,9 +58,10 @@ def ends_whole(last: Attributes, others: Sequence[Attributes], line_ended: bool)
     # Only a record as qstat printed it has these, and such a record goes on to one of the closing attributes.
     if {"Checkpoint", "Mail_Points"} <= last.keys() and not any(_CLOSING.fullmatch(n) for n in last if n != "queue"):
         return False
-    if model := next((list(other) for other in others if key in other), None):
+    alike = [other for other in others if other.get("job_state") == last.get("job_state")]
+    if model := next((list(other) for other in alike if key in other), None):
         for name in model[model.index(key) + 1 :]:
-            if name not in last and not _OPTIONAL.fullmatch(name) and all(name in other for other in others):
+            if name not in last and not _OPTIONAL.fullmatch(name) and all(name in other for other in alike):
                 return False
     return line_ended or _is_complete(key, value, [other[key] for other in others if key in other])
 
