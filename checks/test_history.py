@@ -15,6 +15,7 @@ from hpcvitals.model.usage import (
     commonest,
     failure_cause,
     has_failed,
+    outcomes_told,
     recent_by_user,
     recent_usage,
     run_time,
@@ -40,7 +41,8 @@ def main_cause(failed: list[Job]) -> str:
 
 @cache
 def outcomes_on_nodes_known(cluster: Cluster) -> bool:
-    return not cluster.recent or any(job.nodes and job.outcome != "unknown" for job in cluster.recent)
+    ran = [job for job in cluster.recent if job.outcome != "cancelled"]
+    return not ran or (outcomes_told(ran) and any(job.nodes for job in ran))
 
 
 def recovered(node: Node, eaten: list[Job], ended: list[Job], jobs: int) -> bool:
@@ -93,7 +95,7 @@ def test_node_lost_jobs(node: Node, cluster: Cluster, jobs: int = 1) -> None:
     if lost := by_node.get(node.name):
         if len(lost) >= jobs:
             lost = sorted(lost, key=lambda job: natural_key(job.id))
-            which = listing([f"{job.id} of {job.user}" if job.user else job.id for job in lost], 3)
+            which = listing([f"job {job.id}" + f" ({job.user})" * bool(job.user) for job in lost], 3)
             fail(
                 f"lost {count(len(lost), 'job')} through its failure in {the_last(cluster.window)}: {which}",
                 cause=f"lost jobs through a failure in {the_last(cluster.window)}",
@@ -131,16 +133,19 @@ def test_user_failing_jobs(
     """
     recent = recent_by_user(cluster).get(user.name, [])
     ended = [job for job in recent if job.outcome != "unknown"]
-    if recent and not ended:
+    if not outcomes_told(recent):
         pytest.skip("it was not reported how jobs ended")
     if len(ended) < jobs or 100 * sum(map(has_failed, ended)) <= percent * len(ended):
         return
     ended = not_eaten(ended, cluster, setting)
     failed = list(filter(has_failed, ended))
     if len(ended) >= jobs and 100 * len(failed) > percent * len(ended):
+        places = {name for job in failed for name in job.nodes}
+        fine_elsewhere = any(j.outcome == "completed" and j.nodes and places.isdisjoint(j.nodes) for j in ended)
+        hint = f"; only on {min(places)}, so look at that node too" if len(places) == 1 and fine_elsewhere else ""
         fail(
             f"had {len(failed):,} of {count(len(ended), 'job')} fail in {the_last(cluster.window)} "
-            f"({percentage(len(failed), len(ended))}, over {percent:g}%), {main_cause(failed)}",
+            f"({percentage(len(failed), len(ended))}, over {percent:g}%), {main_cause(failed)}{hint}",
             cause=f"had over {percent:g}% of their jobs fail in {the_last(cluster.window)}",
             extent=float(len(failed)),
         )

@@ -89,7 +89,7 @@ def compare(user: User, cluster: Cluster, symptom: Symptom, words: str, percent:
     span = " to ".join(dict.fromkeys(f"{found.figures[name]:.{digits}f}" for name in (nodes[0], nodes[-1])))
     noun = "job" if all(len(job.nodes) <= 1 for job in running) else "job placement"
     limit = f"{'under' if symptom.under else 'over'} {symptom.limit:g}"
-    rest = "and nobody else has any running"
+    rest = "and no other user's are listed"
     if others:
         everyone = percentage(found.all_sick, found.all_pairs)
         rest = f"against {percentage(others_sick, others)} for everyone else and {everyone} cluster-wide"

@@ -1,13 +1,14 @@
 """What jobs held and what they made of it. Checks, tables and the report all count this way."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
 
 from hpcvitals.model.cluster import Cluster
 from hpcvitals.model.job import Job
+from hpcvitals.model.whole_nodes import has_whole_nodes
 
 _GIB = 1 << 30
 # The outcomes that a job's owner answers for.
@@ -66,9 +67,9 @@ def time_efficiency(job: Job) -> float | None:
     return span / job.time_limit if span and job.time_limit else None
 
 
-def has_whole_nodes(job: Job, cluster: Cluster) -> bool:
-    cpus = [node.cpus or 0 for node in cluster.nodes_of(job)]
-    return job.whole_nodes or (bool(cpus) and len(cpus) == len(job.nodes) and 0 < sum(cpus) <= (job.cpus or 0))
+def outcomes_told(jobs: Sequence[Job]) -> bool:
+    """Some outputs give away a few cancellations, and nothing about the rest."""
+    return 2 * sum(job.outcome == "unknown" for job in jobs) <= len(jobs)
 
 
 def has_failed(job: Job) -> bool:

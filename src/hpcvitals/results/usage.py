@@ -22,6 +22,7 @@ class Failures(Struct, kw_only=True):
     cause: str
     jobs: int
     mostly: str | None = None  # The user who has over half of them.
+    mostly_on: str | None = None  # The node that has, where they are of several users.
 
 
 class Waits(Struct, kw_only=True):
@@ -40,7 +41,7 @@ class Fairshare(Struct, kw_only=True):
 
 class UsageView(Struct, kw_only=True):
     window: str = ""  # Such as "the last 24 h".
-    ended: int = 0  # Jobs whose outcome is known.
+    ended: int = 0  # Jobs, if it is told how they ended.
     hours: list[Hours] = []
     failures: list[Failures] = []
     waits: list[Waits] = []

@@ -95,7 +95,7 @@ FIRES = [
     ("node_black_hole", [n(), n("n2"), *hole("n2 n1"), *crashed(1, "cy")], "11 of the 11"),
     ("node_lost_jobs", [n(), *ended(1, outcome="node_failed")], "lost 1 job through its failure in the last 24 h"),
     ("node_lost_jobs", [n(), n("n2"), *ended(2, on="n2", lost_on=("n1",))], "lost 2 jobs"),
-    ("node_lost_jobs", [n(), waiting(id="7", lost_on=("n1",))], ": 7 of ann"),
+    ("node_lost_jobs", [n(), waiting(id="7", lost_on=("n1",))], ": job 7 (ann)"),
     ("node_lost_jobs", [n(), n("n2", state="down"), *ended(1, on="n1 n2", outcome="node_failed")], "lost 1 job"),
     ("node_lost_jobs", [n(), n("n2", booted=ago(12)), *ended(1, on="n1 n2", outcome="node_failed")], "lost 1 job"),
     (
@@ -113,7 +113,7 @@ FIRES = [
     (
         "user_on_overloaded_nodes",
         [n(load=64.0), n("n2", load=96.0), n("n3", load=64.0), *running(1, on="n1 n2 n3")],
-        "3 of 3 job placements (100%) on nodes with a load of 2.00 to 3.00 per CPU, and nobody else has any running",
+        "3 of 3 job placements (100%) on nodes with a load of 2.00 to 3.00 per CPU, and no other user's are listed",
     ),
     ("user_on_underloaded_nodes", suspect(LAZY, {"cpus_used": 2, "load": 2.0}), "a load of 0.10 per allocated core"),
     (
@@ -121,6 +121,7 @@ FIRES = [
         [*crashed(8, exit_code=127), *ended(3, outcome="timeout"), *ended(9)],
         "had 11 of 20 jobs fail in the last 24 h (55%, over 50%), most often with exit code 127 (8)",
     ),
+    ("user_failing_jobs", crashed(20) + ended(2, on="n2"), "only on n1, so look at that node too"),
     ("user_failing_jobs", ended(20, outcome="out_of_memory"), "all with out of memory"),
     ("user_failing_jobs", [*hole(), *crashed(20, "ann", "n2")], "20 of 20 jobs"),
     ("user_failing_jobs", [*crashed(20), {"window": 7 * 24 * HOUR}], "in the last 7 days"),
@@ -132,6 +133,11 @@ FIRES = [
     ("user_wasting_cpu", ended(3, **WASTES_CPU) + ended(1, cpus=1, cpu_time=999 * HOUR), "90 CPU-hours wasted"),
     ("user_wasting_memory", ended(3, **WASTES_MEMORY), "used 10% of the memory that 3 jobs asked for"),
     ("user_wasting_memory", [n(), *ended(3, **WASTES_MEMORY)], "under 35%: 1,350 GiB-hours unused"),
+    (
+        "user_wasting_memory",  # They shared a node, so 20 CPUs are not all of it.
+        [*ended(3, **WASTES_MEMORY | {"cpus": 20}), *ended(1, "bob", "n3 n4", cpus=40), *ended(1, "cy", "n5", cpus=20)],
+        "3 jobs",
+    ),
     ("user_wasting_walltime", ended(10, **WASTES_TIME), "10 of 10 completed jobs use under 20% of their time limit"),
     (
         "user_over_fairshare",
@@ -223,6 +229,11 @@ QUIET = {
         "uses enough": ended(9, **WASTES_MEMORY | {"memory_used_total": 18 * GIB}),
         "little unused": ended(2, **WASTES_MEMORY),
         "whole nodes by request": ended(3, whole_nodes=True, **WASTES_MEMORY),
+        "all the CPUs that anyone gets, with no node list": [
+            *ended(1, on="n1 n2", **WASTES_MEMORY | {"cpus": 40, "memory": 500 * GIB}),
+            *ended(1, "bob", "n3", cpus=20),
+            *ended(1, "cy", "n4", cpus=20),
+        ],
         "all of a node's CPUs": [n(), *ended(3, **WASTES_MEMORY | {"cpus": 32})],
     },
     "user_wasting_walltime": {

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hpcvitals.cli.tables.table import Row, counted, fields, table
 from hpcvitals.model import Cluster, User
 from hpcvitals.model.fairshare import Standing, standings
-from hpcvitals.model.usage import commonest, failure_cause, has_failed, rounded, usage_of
+from hpcvitals.model.usage import commonest, failure_cause, has_failed, outcomes_told, rounded, usage_of
 
 _SHARE = "kind name usage parent usage_share target"
 _USER = (
@@ -25,7 +25,7 @@ def _row(user: User, cluster: Cluster) -> Row:
     held = [job.cpus for job in user.jobs if job.state == "running"]
     # Without accounting, no ended jobs means "not known".
     recorded = bool(user.history) or cluster.source("accounting").status == "ok"
-    told = recorded and (not user.history or any(job.outcome != "unknown" for job in user.history))
+    told = recorded and outcomes_told(user.history)
     causes = Counter(failure_cause(job) for job in user.history if has_failed(job) or job.outcome == "node_failed")
     return fields(
         user,

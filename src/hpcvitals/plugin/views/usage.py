@@ -8,7 +8,15 @@ from statistics import median_low
 
 from hpcvitals.model import Cluster, Job
 from hpcvitals.model.fairshare import standings
-from hpcvitals.model.usage import commonest, failure_cause, has_failed, recent_by_user, recent_usage, waited
+from hpcvitals.model.usage import (
+    commonest,
+    failure_cause,
+    has_failed,
+    outcomes_told,
+    recent_by_user,
+    recent_usage,
+    waited,
+)
 from hpcvitals.results.usage import Failures, Fairshare, Hours, UsageView, Waits
 from hpcvitals.text import count, duration
 from hpcvitals.text.amounts import the_last
@@ -33,8 +41,12 @@ def _hours(cluster: Cluster, only_user: str | None) -> list[Hours]:
             wasted = usage.cpu.wasted or 0
             rows.append(Hours(name=name, jobs=len(jobs), used=usage.cpu.used, wasted=wasted, unjudged=unjudged))
     rows.sort(key=lambda row: (-row.total, row.name))
-    if len(rest := rows[_MOST:]) < 2:
+    if len(rows) <= _MOST + 1:
         return rows
+    # The largest users, and the largest wasters among the others.
+    shown = {row.name for row in rows[: _MOST // 2]}
+    shown |= {row.name for row in sorted(rows[_MOST // 2 :], key=lambda row: -row.wasted)[: _MOST // 2]}
+    rest = [row for row in rows if row.name not in shown]
     others = Hours(
         name=count(len(rest), "other user"),
         jobs=sum(row.jobs for row in rest),
@@ -43,18 +55,23 @@ def _hours(cluster: Cluster, only_user: str | None) -> list[Hours]:
         unjudged=sum(row.unjudged for row in rest),
         rest=True,
     )
-    return [*rows[:_MOST], others]
+    return [*(row for row in rows if row.name in shown), others]
+
+
+def _mostly(names: Counter[str | None], jobs: int) -> str | None:
+    return next((name for name, times in names.most_common(1) if 2 * times > jobs), None)
 
 
 def _failures(ended: Sequence[Job]) -> list[Failures]:
-    owners: dict[str, Counter[str | None]] = defaultdict(Counter)
+    failed = defaultdict(list)
     for job in ended:
         if has_failed(job) or job.outcome == "node_failed":
-            owners[failure_cause(job)][job.user] += 1
+            failed[failure_cause(job)].append(job)
     rows = []
-    for cause, jobs in commonest(Counter({cause: users.total() for cause, users in owners.items()})):
-        [(user, most)] = owners[cause].most_common(1)
-        rows.append(Failures(cause=cause, jobs=jobs, mostly=user if 2 * most > jobs else None))
+    for cause, jobs in commonest(Counter({cause: len(jobs) for cause, jobs in failed.items()})):
+        users = Counter(job.user for job in failed[cause])
+        node = _mostly(Counter(name for job in failed[cause] for name in job.nodes), jobs) if len(users) > 1 else None
+        rows.append(Failures(cause=cause, jobs=jobs, mostly=_mostly(users, jobs), mostly_on=node))
     if len(rest := rows[_MOST:]) < 2:
         return rows
     return [*rows[:_MOST], Failures(cause=count(len(rest), "other cause"), jobs=sum(row.jobs for row in rest))]
@@ -96,7 +113,7 @@ def usage_view(cluster: Cluster, only_user: str | None) -> UsageView | None:
     kind, fairshare = _fairshare(cluster, only_user)
     view = UsageView(
         window=the_last(cluster.window),
-        ended=sum(job.outcome != "unknown" for job in ended),
+        ended=len(ended) if outcomes_told(ended) else 0,
         hours=_hours(cluster, only_user),
         failures=_failures(ended),
         waits=_waits(started, waiting),
