@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-live lint docs clean
+.PHONY: demo test test-live lint docs bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/hpcvitals demo
@@ -23,6 +23,11 @@ lint: $(VENV)/.lint
 
 docs: $(VENV)/.base
 	$(BIN)/hpcvitals checks --markdown > docs/checks.md
+
+# Needs Chromium, 10 GB of memory and 3 GB of disk. The probes' part starts the Slurm lab, so it needs root.
+bench: $(VENV)/.live
+	$(BIN)/python -m benchmarks
+	if [ "$$(id -u)" = 0 ]; then tests/live/install.sh && $(BIN)/python -m benchmarks.probes; fi
 
 clean:
 	rm -rf $(VENV) dist hpcvitals-out hpcvitals-recheck .*_cache

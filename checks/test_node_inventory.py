@@ -55,11 +55,10 @@ def test_node_resources(node: Node, cluster: Cluster, memory_percent: float = 5)
     parts = cluster.parts_of(node.machine)
     if node.state == "down" or node is not parts[0]:
         return
-    node = cluster.machine(node.machine)
-    known = (cluster.expectations.get(name) for name in (node.name, *(part.name for part in parts)))
-    expected = next(filter(None, known), None)
+    expected = next(filter(None, map(cluster.expectations.get, (node.machine, *[part.name for part in parts]))), None)
     if expected is None or (expected.cpus, expected.memory, expected.gpus) == (None, None, None):
         pytest.skip("the inventory gives no CPUs, memory or GPUs")
+    node = node if len(parts) == 1 else cluster.machine(node.machine)
     compared = {"CPUs": (node.cpus, expected.cpus), "GPUs": (node.gpus, expected.gpus)}
     wrong = [
         f"{has} {what}, not {wanted}"

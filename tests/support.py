@@ -18,7 +18,9 @@ SLURM = ROOT / "tests/data/slurm"
 RELEASED = ROOT / "tests/data/released"
 DEMO = ROOT / "examples/demo.zip"
 HPCVITALS = [sys.executable, "-m", "hpcvitals"]
-LOAD_CHECKS = ("node_overloaded", "node_unexplained_load", "node_underloaded")
+# A lab's nodes share one machine, and its fairshare depends on timing.
+LOAD_CHECKS = ("node_overloaded", "node_unexplained_load", "node_underloaded", "user_over_fairshare")
+LOAD_CHECKS += ("user_on_overloaded_nodes", "user_on_underloaded_nodes")
 NO_LOAD = [f"--set={check}.enabled=false" for check in LOAD_CHECKS]
 LOCAL_HEAD = "head ansible_connection=local hpcvitals_scheduler=slurm"
 
@@ -27,6 +29,7 @@ PLANTED = {
     ("queue_degraded", "batch", "critical"),
     ("queue_closed", "debug", "warning"),
     ("node_down", "n06", "warning"),
+    ("node_lost_jobs", "n06", "warning"),
     ("node_drained", "n04", "warning"),
     ("node_drained", "n05", "warning"),
     ("job_held", "admin-held", "warning"),

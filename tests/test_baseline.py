@@ -23,9 +23,9 @@ def test_new_fixed_and_known_in_every_way_of_running(cli, tmp_path):
     new = {(f["check"], f["subject"]) for f in done.results["findings"] if f["status"] != "known"}
     assert (done.code, new) == (2, {("node_shrank", "n02"), ("node_resources", "n02")})
     assert [(f["check"], f["subject"]) for f in done.results["fixed"]] == [("queue_closed", "debug")]
-    assert "FIXED     queue debug" in done.out and "new since the baseline" in done.out
+    assert "FIXED     queue debug" in done.out and "not in the baseline" in done.out
     page = (tmp_path / "hpcvitals-out/report.html").read_text()
-    assert all(word in page for word in ("Against the baseline", "Fixed", "Known", "new since the baseline"))
+    assert all(word in page for word in ("Against the baseline", "Fixed", "Known", "not in the baseline"))
 
     for way in ([], ["-n2"]):
         plain = Done(plain_pytest(f"--snapshot={after}", f"--baseline={BEFORE}", *way), tmp_path, results="plain.json")

@@ -113,11 +113,12 @@ def test_a_silent_node_fails(suite, things):
 def test_an_unexpected_reboot_passes(suite, reason):
     results = run(suite, n(state="down", reason=reason, unexpected_reboot=True), maintenance="patch").results
     assert (results.status, results.fit_to_resume[0].nodes) == ("ok", ["n1"])
+    assert results.fit_to_resume[0].only_rebooted == ["n1"] * (reason != "patching")
 
 
 def test_a_node_that_is_only_reserved_needs_no_command(suite):
     [fit] = run(suite, n(state="maintenance", in_maintenance=True), WINDOW, maintenance="patch").results.fit_to_resume
-    assert (fit.nodes, fit.command) == (["n1"], None)
+    assert (fit.nodes, fit.still_reserved, fit.command) == (["n1"], ["n1"], None)
 
 
 def test_it_says_which_nodes_were_probed(suite):

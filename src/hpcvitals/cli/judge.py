@@ -1,5 +1,6 @@
 """From the options of `run` to its results."""
 
+import gc
 import sys
 import time
 from argparse import Namespace
@@ -44,6 +45,7 @@ def _forget_clusters() -> None:
         for value in list(getattr(module, "__dict__", {}).values()):
             if type(value) is cached:
                 value.cache_clear()
+    gc.collect()
 
 
 def judge(options: Namespace, origin: Origin, say: Say) -> Judged:

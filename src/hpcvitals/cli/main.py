@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _restart_with_asserts(arguments)
     if argv is None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        gc.set_threshold(100_000)  # A run makes millions of objects and keeps nearly all of them.
+        gc.disable()  # A run makes millions of objects and keeps nearly all of them.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

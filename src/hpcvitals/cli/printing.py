@@ -14,7 +14,20 @@ from hpcvitals.text import duration, fold, printable, size
 
 Rows = Sequence[Mapping[str, Any]]
 
-_HEADINGS = {"cpus_free": "free", "memory_free": "free", "memory_free_per_cpu": "per_cpu", "cpus_by_job": "job:cpus"}
+_HEADINGS = {
+    "cpus_free": "free",
+    "memory_free": "free",
+    "memory_free_per_cpu": "per_cpu",
+    "cpus_by_job": "job:cpus",
+    "cpu_efficiency": "cpu_eff",
+    "memory_efficiency": "mem_eff",
+    "wasted_cpu_hours": "wasted_h",
+    "cpu_hours": "cpu_h",
+    "usage_share": "share",
+    "memory_used": "used",
+    "exit_code": "exit",
+    "time_limit": "limit",
+}
 
 
 def _plain(value: Any) -> Any:

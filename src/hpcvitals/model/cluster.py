@@ -2,7 +2,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 from typing import TypeVar
 
@@ -118,12 +118,13 @@ class Cluster:
     def recent(self) -> tuple[Job, ...]:
         """The jobs that ended within the window."""
         start = self.now - self.window
-        return tuple(job for job in self.history if job.ended is None or start <= job.ended)
+        # Jobs end while a capture runs, so only a time that was set by hand cuts off later ones.
+        end = self.now if self.now_from.startswith("--at") else datetime.max.replace(tzinfo=UTC)
+        return tuple(job for job in self.history if job.ended is None or start <= job.ended <= end)
 
     @cached_property
     def users(self) -> tuple[User, ...]:
-        jobs = _index((job.user, job) for job in self.jobs if job.user)
-        history = _index((job.user, job) for job in self.history if job.user)
+        jobs, history = (_index([(job.user, job) for job in some if job.user]) for some in (self.jobs, self.history))
         return tuple(
             User(name=name, jobs=jobs.get(name, ()), history=history.get(name, ()))
             for name in sorted(jobs.keys() | history.keys())

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hpcvitals.model.cluster import Cluster
 from hpcvitals.model.job import Job
@@ -43,13 +43,16 @@ def _gib(size: int | None) -> float | None:
 
 def demands(cluster: Cluster) -> list[Demand]:
     """The most waited for first."""
-    groups: dict[Shape, list[Job]] = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[Job]] = defaultdict(list)
     for job in (*cluster.jobs, *(job for job in cluster.history if job.still_listed)):
-        groups[Shape(job.universe, job.cpus, _gib(job.memory), _gib(job.disk), job.gpus or 0)].append(job)
-    found = [Demand(shape, jobs, Counter()) for shape, jobs in groups.items()]
-    for demand in found:
-        for job in demand.jobs:
-            demand.counts[_COLUMNS.get(job.state, "active")] += job.tasks or 1
+        alike[job.universe, job.cpus, job.memory, job.disk, job.gpus, job.state, job.tasks].append(job)
+    groups: dict[Shape, Demand] = {}
+    for (universe, cpus, memory, disk, gpus, state, tasks), jobs in alike.items():
+        shape = Shape(universe, cpus, _gib(memory), _gib(disk), gpus or 0)
+        demand = groups.get(shape) or groups.setdefault(shape, Demand(shape, [], Counter()))
+        demand.jobs.extend(jobs)
+        demand.counts[_COLUMNS.get(state, "active")] += len(jobs) * (tasks or 1)
+    found = groups.values()
     return sorted(found, key=lambda d: (-d.counts["idle"], -d.counts.total(), [part or 0 for part in d.shape]))
 
 
@@ -73,7 +76,7 @@ class Supply:
 
     def _rooms_for(self, demand: Demand) -> tuple[Counter[_Room], Counter[_Room]] | None:
         """Whole nodes, and their free parts, in the queues that these jobs name."""
-        names = frozenset(name for job in demand.jobs for name in job.queues)
+        names = frozenset(name for queues in {job.queues for job in demand.jobs} for name in queues)
         if names not in self._rooms:
             queues = [self._cluster.queue(name) for name in names]
             # A job that is in none of the cluster's queues may run elsewhere, as by flocking.

@@ -29,6 +29,7 @@ class Batch:
     subjects: Sequence[Any] = ()
     switched_off: Sequence[str] = ()  # Nodes.
     past: "Batch | None" = None  # The same check on the baseline.
+    settings_vary: bool = False  # From node to node.
     is_past: bool = False
     failed_source: Source | None = None
     not_covered: str | None = None
@@ -62,7 +63,8 @@ def plan_batches(
     if not selection.takes(check):
         yield batch
         return
-    hosts = target.plan.hosts if check.on_nodes else ()
+    common = settings(None)
+    hosts = [name for name in target.plan.hosts if settings(name) is not common] if check.on_nodes else []
     if not any(settings(name)["enabled"] for name in (None, *hosts)):
         yield replace(batch, label="off", not_covered="switched off in the settings")
         return
@@ -91,7 +93,7 @@ def plan_batches(
                 batch, label="off", not_covered=f"switched off for {count(len(off), 'node')}", switched_off=off
             )
         subjects = wanted
-    yield replace(batch, subjects=subjects)
+    yield replace(batch, subjects=subjects, settings_vary=bool(hosts))
 
 
 def past_batch(

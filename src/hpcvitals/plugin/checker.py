@@ -155,7 +155,7 @@ class Checker:
         if tally:
             item.stash[_TALLY] = start_tally(batch)  # Drop the findings, of which there may be many.
             if in_worker := hasattr(item.config, "workerinput"):
-                tally.taken = list(map(name_of, tally.taken))
+                tally.taken, tally.unjudged = list(map(name_of, tally.taken)), list(map(name_of, tally.unjudged))
             report.__dict__["hpcvitals"] = msgspec.json.encode(tally) if in_worker else tally
         return report
 

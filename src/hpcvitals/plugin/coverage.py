@@ -27,7 +27,7 @@ class Coverage:
         return frozenset(map(name_of, all_subjects(self._clusters[cluster], fixture)))
 
     def _unjudged(self, cluster: str, check: str) -> frozenset[str]:
-        return frozenset(name for tally in self._tallies[cluster, check] for name in tally.unjudged)
+        return frozenset(name for tally in self._tallies[cluster, check] for name in map(name_of, tally.unjudged))
 
     def _about(self, cluster: str, check: str) -> tuple[CheckResult, set[str], set[str], bool, bool]:
         """The check, the subjects that it took and that it faulted, and whether it ran and had all its data."""

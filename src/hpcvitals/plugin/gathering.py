@@ -75,6 +75,14 @@ class Totals:
         ]
         return results
 
+    def _without_loose_ends(self) -> Iterator[Finding]:
+        """A check names the finding that its own would follow from, without knowing whether there is one."""
+        found = {(f.cluster, f.check, f.subject) for f in self._findings}
+        for finding in self._findings:
+            cause = finding.caused_by
+            loose = cause and cause.check in self._checks and (finding.cluster, cause.check, cause.subject) not in found
+            yield replace(finding, caused_by=None) if loose else finding
+
     def _verdicts(self, work: Work, ids: Collection[str], errors: list[str]) -> Results:
         targets = work.targets
         gaps = list(self._not_covered(targets, ids))
@@ -90,7 +98,7 @@ class Totals:
             taken_at=max(target.cluster.now for target in targets),
             sources=[source for target in targets for source in _sources(target)],
             checks=[replace(check, selector=selector(key, ids)) for key, check in sorted(self._checks.items())],
-            findings=_in_order(self._findings),
+            findings=_in_order(self._without_loose_ends()),
             errors=errors,
             not_covered=gaps,
             clusters=[cluster_view(target.cluster, self._findings, work.selection.user) for target in targets],
@@ -119,8 +127,10 @@ def _gaps_in_data(target: Target, ids: Collection[str]) -> Iterator[str]:
     for source in target.cluster.sources.values():
         if source.gap and source.name not in ("inventory", "baseline"):
             yield source.gap
-    if (pattern := target.cluster.maintenance) and not any(node.returning for node in target.cluster.nodes):
-        yield f"--maintenance {pattern.pattern} matches no node's drain reason or reservation"
+    if pattern := target.cluster.maintenance:
+        names = [*(n.reason for n in target.cluster.nodes), *(r.name for r in target.cluster.reservations)]
+        if not any(pattern.search(name) for name in set(names) if name):
+            yield f"--maintenance {pattern.pattern} matches no node's drain reason, and no reservation"
     if target.ignored_files:
         yield f"files that hpcvitals does not read: {listing(target.ignored_files, 12)}"
     if missing := [check for check in target.site_checks if check not in ids]:

@@ -95,13 +95,14 @@ class Suite:
 
     def _pytest(self, checker: Checker, *arguments: str, extra: Sequence[object] = ()) -> None:
         root = str(self._root)
+        asserting = {file.name for file in self._files if b"assert" in read_file(file)} or {"none"}
         fixed = [
             *("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}", "--noconftest"),
             *("--disable-plugin-autoload", "--import-mode=importlib", "--assert=rewrite", "--capture=no"),
             *("-p", "no:cacheprovider", "-p", "no:warnings", "-p", "no:faulthandler", "-p", "no:logging"),
             *("-p", "hpcvitals.plugin", "-p", "pytest_jsonreport.plugin", "--tb=no"),
-            # pytest explains a failed assert only in files that match this.
-            *("-o", "python_files=" + shlex.join({file.name for file in self._files})),
+            # pytest explains a failed assert only in files that match this. The others load faster.
+            *("-o", "python_files=" + shlex.join(asserting)),
         ]
         with self._sealed():
             plugins = [_Driver(self), checker, *extra]

@@ -1,9 +1,12 @@
 """Calling a check on its subjects. Both ways of running go through here, so they cannot disagree."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import pytest
@@ -13,6 +16,7 @@ from hpcvitals.model import SOURCES, Job
 from hpcvitals.plugin.batches import Batch
 from hpcvitals.plugin.excuses import Outcome, excused
 from hpcvitals.plugin.selection import name_of
+from hpcvitals.plugin.settings import Values
 from hpcvitals.results import CheckResult, Finding, FindingStatus, Reference
 from hpcvitals.text import printable
 from hpcvitals.verdicts import CannotTell, Verdict
@@ -29,9 +33,10 @@ class Tally(Struct):
     skips: dict[str, int] = {}
     not_covered: str | None = None
     waved_through: int = 0  # Passes of nodes that are down or off, to which most checks do not apply.
-    unjudged: list[str] = []  # Subjects that have no finding, and were not shown to be sound.
     is_past: bool = False
-    taken: Sequence[Any] = ()  # Its subjects; from an xdist worker, their names.
+    # Subjects; from an xdist worker, their names.
+    taken: Sequence[Any] = ()
+    unjudged: list[Any] = []  # They have no finding, and were not shown to be sound.
 
 
 def start_tally(batch: Batch) -> Tally:
@@ -123,6 +128,12 @@ def _in_baseline(past: Batch, function: Callable[..., Any], arguments: dict[str,
     return None
 
 
+def _count_skips(tally: Tally, message: str | None, times: int) -> None:
+    reason = printable(str(message or "skipped"))
+    tally.skips[reason] = tally.skips.get(reason, 0) + times
+    tally.check.skipped += times
+
+
 def record(
     tally: Tally,
     batch: Batch,
@@ -133,10 +144,8 @@ def record(
 ) -> None:
     """Count the exception that ended one subject's verdict."""
     if isinstance(error, pytest.skip.Exception):
-        reason = printable(str(error.msg or "skipped"))
-        tally.skips[reason] = tally.skips.get(reason, 0) + 1
-        tally.check.skipped += 1
-        tally.unjudged.append(name_of(subject))
+        _count_skips(tally, error.msg, 1)
+        tally.unjudged.append(subject)
         return
     outcome = _outcome(batch, subject, error, in_check)
     if outcome[0].status == "unknown":
@@ -146,28 +155,55 @@ def record(
     tally.findings.append(excused(outcome, batch.waivers, in_baseline))
 
 
+def _runs(batch: Batch) -> Iterator[tuple[Values, Iterable[Any]]]:
+    """The subjects, in runs that share their settings."""
+    if not batch.settings_vary:
+        return iter([(batch.settings(None), batch.subjects)])
+    return groupby(batch.subjects, key=lambda node: batch.settings(node.name))
+
+
+def _caller(function: Callable[..., Any], kind: str, arguments: dict[str, Any]) -> Callable[[Any], Any]:
+    """The check as a function of its subject alone. A call by keyword would cost more than most checks do."""
+    if type(function) is FunctionType:
+        code = function.__code__
+        first, *rest = code.co_varnames[: code.co_argcount] or [""]
+        if first == kind and not code.co_kwonlyargcount and {kind, *rest} == {kind, *arguments}:
+            defaults = tuple(arguments[name] for name in rest)
+            return FunctionType(code, function.__globals__, None, defaults, function.__closure__)
+    return lambda subject: function(**arguments | {kind: subject})
+
+
 def judge(batch: Batch, function: Callable[..., Any], fixtures: dict[str, Any], tally: Tally) -> BaseException | None:
     """Returns the last exception, for a one-subject item to raise again with its traceback."""
-    kind, on_nodes = batch.check.subject, batch.check.on_nodes
-    own = batch.check.settings.keys() - {"enabled", "severity"}
-    settings = batch.settings(None)
-    arguments = fixtures | {name: settings[name] for name in own}
-    last = None
-    for subject in batch.subjects:
-        if on_nodes and (for_node := batch.settings(subject.name)) is not settings:
-            settings = for_node
-            arguments.update({name: settings[name] for name in own})
-        arguments[kind] = subject
-        try:
-            if (returned := function(**arguments)) is not None:
+    kind, own = batch.check.subject, batch.check.settings.keys() - {"enabled", "severity"}
+    skips: list[str | None] = []
+    last: BaseException | None = None
+    raised = set()
+    for settings, subjects in _runs(batch):
+        arguments = fixtures | {name: settings[name] for name in own}
+        call = _caller(function, kind, arguments)
+        for subject in subjects:
+            try:
+                if (returned := call(subject)) is None:
+                    continue
                 raise CannotTell(f"the check returned a {type(returned).__name__}; it should assert")
-            tally.check.passed += 1
-            if kind == "node" and (not subject.running or subject.in_maintenance):
-                tally.waved_through += not subject.running
-                if subject.state == "down" or subject.in_maintenance:
-                    tally.unjudged.append(subject.name)
-        except _CAUGHT as error:
-            earlier = partial(_in_baseline, batch.past, function, arguments, name_of(subject)) if batch.past else None
-            record(tally, batch, subject, error, in_baseline=earlier)
-            last = error
+            except pytest.skip.Exception as skip:
+                skips.append(skip.msg)
+                tally.unjudged.append(subject)
+                last = skip
+            except _CAUGHT as error:
+                name = name_of(subject)
+                earlier = partial(_in_baseline, batch.past, function, arguments, name) if batch.past else None
+                record(tally, batch, subject, error, in_baseline=earlier)
+                last = error
+            raised.add(id(subject))
+    for reason, times in Counter(skips).items():
+        _count_skips(tally, reason, times)
+    tally.check.passed += len(batch.subjects) - len(skips) - len(tally.findings)
+    if kind == "node":
+        resting = [
+            n for n in batch.subjects if (n.state != "up" or n.transition or n.in_maintenance) and id(n) not in raised
+        ]
+        tally.waved_through += sum(not node.running for node in resting)
+        tally.unjudged += [node for node in resting if node.state == "down" or node.in_maintenance]
     return last

@@ -78,6 +78,9 @@ def resumable(
                 held_back[node.name] = printable(why)
             else:
                 fit.append(node)
+    ours = cluster.maintenance
+    assert ours
+    named = {name for r in cluster.reservations if ours.search(r.name) for name in r.nodes}
     scheduler = scheduler_named(cluster.scheduler)
     out, template = [node.name for node in fit if node.state in _OUT], scheduler.remedies.get("resume_node")
     return Resumable(
@@ -85,6 +88,10 @@ def resumable(
         nodes=[node.name for node in fit],
         not_probed=[node.name for node in fit if not cluster.probe(node)],
         not_rebooted=_stragglers(fit, cluster),
+        still_reserved=[node.name for node in fit if node.state not in _OUT],
+        only_rebooted=[
+            n.name for n in fit if n.unexpected_reboot and n.name not in named and not ours.search(n.reason or "")
+        ],
         command=template.replace("{}", arguments_for(out, "node", scheduler.separator)[0])
         if out and template
         else None,

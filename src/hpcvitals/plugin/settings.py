@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from hpcvitals.errors import InputError, suggest
@@ -71,6 +72,7 @@ def resolver(check: Check, plan: Plan, overrides: Mapping[str, Any]) -> Callable
     defaults = {name: setting.default for name, setting in check.settings.items()}
     common = defaults | found_in(plan.head, "the head") | forced
 
+    @cache
     def resolve(node: str | None) -> Values:
         own = plan.hosts.get(node) if node else None
         if not node or not own or own.keys().isdisjoint(keys):

@@ -1,7 +1,6 @@
 """Rendering the Jinja templates."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from datetime import UTC
 from functools import cache
 from typing import Any
@@ -9,12 +8,11 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
 from hpcvitals.files import bundled
-from hpcvitals.reports import groups, resuming, verdict
-from hpcvitals.results import WORST_FIRST, ClusterView, NodeView, Results
+from hpcvitals.reports import groups, node_map, resuming, verdict
+from hpcvitals.results import WORST_FIRST, Results
 from hpcvitals.text import count, fold, printable, size
 
 _MOST_ROWS = 6000  # In the whole report, to keep it small. results.json has every finding.
-_MOST_RACKS = 40
 
 
 @cache
@@ -32,30 +30,12 @@ def _environment() -> Environment:
         count=count,
         size=size,
         fold=fold,
-        short_name=_short_name,
         label=groups.label,
         shorten=groups.shorten,
         number=lambda value: f"{value:,}",
         utc=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC",
     )
     return environment
-
-
-def _short_name(name: str) -> str:
-    """Without its domain, which on a map only takes room."""
-    return name if name[:1].isdigit() else re.sub(r"\.[\w.-]+", "", name, count=1)
-
-
-def _racks(cluster: ClusterView) -> list[tuple[str, list[NodeView]]]:
-    """The node map's rows. Nodes whose names start alike usually stand together."""
-    nodes = cluster.nodes or []
-    for pattern in (r"(.*?)\d+\D*$", r"(\D*\d+)\D+\d", r"(\D*)"):
-        rows = defaultdict(list)
-        for node in nodes:
-            rows[match[1] if (match := re.match(pattern, _short_name(node.name))) else ""].append(node)
-        if len(rows) <= min(_MOST_RACKS, max(3, len(nodes) // 4)):
-            return [(groups.shorten(fold(_short_name(node.name) for node in row), 24), row) for row in rows.values()]
-    return [("all", nodes)]
 
 
 def _context(results: Results) -> dict[str, Any]:
@@ -77,7 +57,7 @@ def _context(results: Results) -> dict[str, Any]:
         "judged": verdict.checks_judged(results),
         "several": len(results.clusters) > 1,
         "most_rows": min(500, max(10, _MOST_ROWS // max(1, sum(1 + len(g.consequences) for g in found)))),
-        "racks": _racks,
+        "racks": lambda cluster: node_map.racks(cluster, flagged),
         "fixed": groups.by_cause(results.fixed, 5),
         "remarks": lambda group: groups.remarks(group, results),
         "held_back": resuming.held_back,

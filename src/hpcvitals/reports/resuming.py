@@ -14,6 +14,10 @@ def assurance(resumable: Resumable, results: Results) -> str:
         probed = f"probed, but for {fold(resumable.not_probed, most=60)}" if resumable.not_probed else "probed"
     if resumable.not_rebooted:
         probed += f"; {fold(resumable.not_rebooted, most=60)} did not reboot like the others, so see that it is alive"
+    if resumable.only_rebooted:
+        probed += f"; {fold(resumable.only_rebooted, most=60)} marked only as unexpectedly rebooted"
+    if resumable.still_reserved:
+        probed += f"; {fold(resumable.still_reserved, most=60)} back when the reservation ends"
     return probed + ("" if results.baseline_at else "; with no baseline, an overwritten drain reason cannot be seen")
 
 

@@ -89,7 +89,8 @@ def _footer(results: Results) -> Iterator[str]:
             which = f" for {cluster.name}" if len(results.clusters) > 1 else ""
             yield f"Now{which} is {cluster.taken_at:%Y-%m-%d %H:%M:%S %Z}, from {cluster.time_from}."
     unasked = {check.id for check in results.checks if "baseline" in check.needs and not results.baseline_at}
-    gaps = sorted({check for gap in results.not_covered for check in gap.checks} - unasked)
+    meant = (gap for gap in results.not_covered if "for this maintenance" not in gap.reason)
+    gaps = sorted({check for gap in meant for check in gap.checks} - unasked)
     judged = f"{checks_judged(results)} of {count(len(results.checks), 'check')} had something to judge."
     yield judged + (f" Not covered, wholly or in part: {listing(gaps, 3)}." if gaps else "")
 

@@ -76,6 +76,8 @@ class Resumable(Struct, kw_only=True):
     not_probed: list[str]  # Those of `nodes` that nobody looked inside.
     # Those of `not_probed` that have not rebooted as others have. They may be dead, and not yet missed.
     not_rebooted: list[str] = []
+    still_reserved: list[str] = []  # Those that need no command, and return when their reservation ends.
+    only_rebooted: list[str] = []  # Those whose one tie to the maintenance is an unexpected reboot.
     command: str | None  # The scheduler's own, to resume `nodes`.
     held_back: dict[str, str]  # Each of the others, and why.
 

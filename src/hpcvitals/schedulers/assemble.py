@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from hpcvitals.capture.recording import Output, Recording
 from hpcvitals.errors import InputError
@@ -18,6 +19,7 @@ from hpcvitals.text.zones import parse_zone
 
 _Record = TypeVar("_Record", bound=Struct)
 
+_NO_TIME = timedelta()
 # Figures that one output may have and another lack, and that do not change with a record's state.
 _FILLABLE = {
     "name",
@@ -61,12 +63,18 @@ def _note_disagreements(readings: list[Reading]) -> None:
 
 def _merged(lists: Iterable[list[_Record]], key: Callable[[_Record], Hashable]) -> list[_Record]:
     merged: dict[Hashable, _Record] = {}
-    for records in lists:
+    for records in filter(None, lists):
+        fresh = dict(zip(map(key, records), records, strict=True))
+        if len(fresh) == len(records) and (not merged or fresh.keys().isdisjoint(merged)):
+            merged = merged | fresh if merged else fresh
+            continue
         for record in records:
             first = merged.setdefault(key(record), record)
             if first is not record:
-                gaps = {k: v for k, v in asdict(record).items() if k in _FILLABLE and getattr(first, k) is None}
-                merged[key(record)] = replace(first, **gaps)
+                gaps = {
+                    k: v for k in _FILLABLE if (v := getattr(record, k, None)) is not None and getattr(first, k) is None
+                }
+                merged[key(record)] = replace(first, **gaps) if gaps else first
     return list(merged.values())
 
 
@@ -112,8 +120,8 @@ def _timed(job: Job, now: datetime, moved: bool) -> Job:
         return job
     if job.time_suspended is None:
         return job
-    elapsed = max(now - job.started - job.time_suspended, job.elapsed or timedelta())
-    return replace(job, elapsed=elapsed)
+    elapsed, least = now - job.started - job.time_suspended, job.elapsed or _NO_TIME
+    return replace(job, elapsed=elapsed if elapsed > least else least)
 
 
 def _queues_named_by(nodes: list[Node]) -> list[Queue]:
@@ -163,12 +171,17 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
         services=_merged((r.services for r in readings), lambda service: service.name),
         queues=_merged((r.queues for r in readings), lambda queue: queue.name),
         nodes=_merged((r.nodes for r in readings), lambda node: node.name),
-        jobs=[_timed(job, now, at is not None) for job in _merged(jobs, lambda job: job.id)],
+        jobs=[_timed(job, now, at is not None) for job in _merged(jobs, attrgetter("id"))],
         reservations=_merged((r.reservations for r in readings), lambda reservation: reservation.name),
         shares=_merged((r.shares for r in readings), lambda share: (share.kind, share.name, share.parent)),
         facts={key: value for reading in reversed(readings) for key, value in reading.facts.items()},
     )
     scheduler.complete(draft, recording)
+    accounting = sources.get("accounting") or Source(name="accounting", status="absent")
+    lacking = accounting.status == "absent" and "accounting" not in recording.left_out
+    if lacking and any(job.outcome not in (None, "unknown") for job in draft.jobs):
+        why = f" ({accounting.detail})" if accounting.detail else ""
+        sources["accounting"] = Source(name="accounting", detail=f"those that the job list still holds{why}")
     if "queues" not in sources and (queues := _queues_named_by(draft.nodes)):
         draft.queues = queues
         sources["queues"] = Source(name="queues", detail="only names and members, taken from the node list")

@@ -39,7 +39,7 @@ def capacity(nodes: Iterable[Node], resource: str) -> Capacity | None:
 
 
 def queue_view(cluster: Cluster, queue: Queue) -> QueueView:
-    jobs, known = cluster.jobs_in(queue), cluster.source("jobs").status == "ok"
+    jobs, known = Counter([job.state for job in cluster.jobs_in(queue)]), cluster.source("jobs").status == "ok"
     return QueueView(
         name=queue.name,
         open=queue.open,
@@ -47,8 +47,8 @@ def queue_view(cluster: Cluster, queue: Queue) -> QueueView:
         nodes=len(queue.nodes),
         cpus=capacity(cluster.nodes_in(queue), "cpus"),
         gpus=capacity(cluster.nodes_in(queue), "gpus"),
-        running=sum(job.state == "running" for job in jobs) if known else None,
-        waiting=sum(job.state in ("pending", "held") for job in jobs) if known else None,
+        running=jobs["running"] if known else None,
+        waiting=jobs["pending"] + jobs["held"] if known else None,
     )
 
 
@@ -98,7 +98,7 @@ def cluster_view(cluster: Cluster, findings: list[Finding], only_user: str | Non
         nodes=nodes if "nodes" in has else None,
         queues=[queue_view(cluster, queue) for queue in cluster.queues] if "queues" in has else None,
         cpus=capacity(cluster.nodes, "cpus"),
-        jobs=dict(Counter(job.state for job in cluster.jobs)) if "jobs" in has else None,
+        jobs=dict(Counter([job.state for job in cluster.jobs])) if "jobs" in has else None,
         waiting_for=demand_views(cluster) if "jobs" in has else [],
         usage=usage_view(cluster, only_user),
         placements=placement_views(cluster, [f for f in findings if f.cluster == cluster.name]),

@@ -1,0 +1,179 @@
+"""Times the whole `hpcvitals run`, with every check and report, against its targets."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks.formats import writers
+from benchmarks.measure import Cost, measure
+from hpcvitals.files import bundled
+
+HPCVITALS = [sys.executable, "-m", "hpcvitals"]
+JSON, QHOST = "slurm-json", "gridengine-qhost"
+_VERDICTS = (0, 1, 2)
+
+
+def row(work: str, measured: object, target: str, met: bool) -> None:
+    print(f"| {work} | {measured} | {target} | {'yes' if met else '**no**'} |", flush=True)
+
+
+def megabytes(folder: Path) -> str:
+    return f"{sum(file.stat().st_size for file in folder.iterdir()) / 1e6:,.0f} MB"
+
+
+class Bench:
+    def __init__(self, scratch: Path, nodes: int, repeats: int) -> None:
+        self.scratch, self.nodes, self.repeats = scratch, nodes, repeats
+        self.out = scratch / "out"
+
+    @contextmanager
+    def written(self, form: str, nodes: int, *options: str) -> Iterator[Path]:
+        """In another process, since a child's peak memory starts from its parent's."""
+        folder = self.scratch / "input"
+        subprocess.run(
+            [sys.executable, "-m", "benchmarks.write", form, folder, f"--nodes={nodes}", *options], check=True
+        )
+        yield folder
+        shutil.rmtree(folder)
+
+    def run(self, folder: Path, repeats: int | None = None) -> Cost:
+        return measure(
+            [*HPCVITALS, "run", f"--snapshot={folder}", f"--out={self.out}"], repeats or self.repeats, _VERDICTS
+        )
+
+    def yardstick(self, module: str, function: str, folder: Path) -> Cost:
+        code = f"import sys, {module}; kept = [{module}.{function}(open(name, 'rb')) for name in sys.argv[1:]]"
+        return measure([sys.executable, "-c", code, *sorted(folder.iterdir())], self.repeats)
+
+    @cached_property
+    def usual(self) -> Cost:
+        with self.written(JSON, self.nodes) as folder:
+            ours, bare = self.run(folder), self.yardstick("json", "load", folder)
+            met = ours.seconds <= bare.seconds and ours.megabytes < bare.megabytes
+            row(f"{JSON} ({megabytes(folder)})", ours, f"`json.load` of the same files: {bare}", met)
+        return ours
+
+    def formats(self) -> None:
+        limit = 2 * self.usual.seconds
+        for form in sorted(writers().keys() - {JSON}):
+            with self.written(form, self.nodes) as folder:
+                ours, work = self.run(folder), f"{form} ({megabytes(folder)})"
+                if form == QHOST:
+                    bare = self.yardstick("lxml.etree", "parse", folder)
+                    met = ours.seconds <= 2.5 * bare.seconds and ours.megabytes <= bare.megabytes / 2
+                    row(work, ours, f"2.5 times the time and half the memory of `lxml.etree.parse`: {bare}", met)
+                else:
+                    row(work, ours, f"{limit:.1f} s, twice {JSON}", ours.seconds <= limit)
+
+    def scale(self) -> None:
+        usual = self.usual
+        with self.written(JSON, self.nodes * 10) as folder:
+            ours = self.run(folder, repeats=1)
+            times = ours.seconds / usual.seconds, ours.megabytes / usual.megabytes
+            measured = f"{ours}: {times[0]:.1f} and {times[1]:.1f} times"
+            met = times[0] <= 12 and times[1] <= 10
+            row(
+                f"{JSON}, ten times the size ({megabytes(folder)})",
+                measured,
+                "12 times the time, 10 times the memory",
+                met,
+            )
+
+    def outage(self) -> None:
+        usual = self.usual
+        for title, options in (("the usual faults", ()), ("every node down", ("--all-down",))):
+            with self.written(JSON, self.nodes, *options) as folder:
+                ours = self.run(folder, repeats=None if options else 1)
+            if options:
+                row(
+                    f"{JSON}, {title}",
+                    ours,
+                    f"{3 * usual.seconds:.1f} s, three times the usual",
+                    ours.seconds <= 3 * usual.seconds,
+                )
+            size, seconds = (self.out / "report.html").stat().st_size / 1e6, _time_in_browser(self.out / "report.html")
+            row(
+                f"the report, {title}",
+                f"{size:.1f} MB, {seconds:.2f} s",
+                "5 MB, usable in Chromium in 2 s",
+                size < 5 and seconds < 2,
+            )
+            kilobytes = _mail_size(self.out / "results.json") / 1000
+            row(f"the mail's text and HTML, {title}", f"{kilobytes:.0f} KB", "80 KB", kilobytes < 80)
+
+    def sweep(self) -> None:
+        with self.written(JSON, self.nodes // 10) as folder:
+            swept = self.run(folder)
+            checks = json.loads((self.out / "results.json").read_text())["hpcvitals"]["checks"]
+            verdicts = sum(check[key] for check in checks for key in ("passed", "failed", "skipped", "unknown"))
+            plain = [sys.executable, "-m", "pytest", bundled("checks"), f"--snapshot={folder}", "-q", "--tb=no"]
+            each = measure([*plain, "-p", "no:cacheprovider"], 1, (0, 1))
+        gain = each.seconds / swept.seconds
+        measured = f"{swept.seconds:.2f} s against {each.seconds:.0f} s: {gain:.0f} times"
+        row(f"the sweep against a test for each subject, {verdicts:,} verdicts", measured, "30 times", gain >= 30)
+
+    def small(self) -> None:
+        ours = self.run(bundled("examples/demo.zip"), repeats=5)
+        row("the 10-node demo", ours, "1 s", ours.seconds <= 1)
+        usage = measure([*HPCVITALS, "--help"], 5)
+        row("`--help`", usage, "0.2 s", usage.seconds <= 0.2)
+
+
+def _time_in_browser(report: Path) -> float:
+    """Until the page is drawn and has answered a search."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--no-first-run"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        began = time.perf_counter()
+        page.goto(report.as_uri())
+        page.fill("#search", "no such node")
+        page.wait_for_selector("#no-match")
+        return time.perf_counter() - began
+
+
+def _mail_size(results: Path) -> int:
+    code = (
+        "import sys, pathlib; from hpcvitals.results import read_results; from hpcvitals.reports.mail import Mailer;"
+        "mail = Mailer(mail_to=('a@example.org',)).compose(read_results(pathlib.Path(sys.argv[1])), '');"
+        "print(len(mail.as_bytes()))"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", code, results]))
+
+
+PARTS: dict[str, Callable[[Bench], object]] = {
+    "json": lambda bench: bench.usual,
+    "formats": Bench.formats,
+    "outage": Bench.outage,
+    "small": Bench.small,
+    "sweep": Bench.sweep,
+    "scale": Bench.scale,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument("--nodes", type=int, default=10_000, help="there are ten jobs to a node")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    for part in set(options.parts) - PARTS.keys():
+        parser.error(f"there is no part {part}")
+    print("| Work | Measured | Target | Met |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), options.nodes, options.repeats)
+        for part in options.parts or PARTS:
+            PARTS[part](bench)
+
+
+if __name__ == "__main__":
+    main()
