@@ -48,9 +48,8 @@ class _GatewayClient(Client):
             self.worker.route.complaints[nodes] = msg.decode(errors="replace").strip()
         elif self._ready:
             super()._on_nodeset_msgline(nodes, msg, sname)
-        elif msg.endswith(READY):
-            self._ready = True
-            self.worker.route.complaints.pop(nodes, None)  # That was a banner.
+        else:
+            self._ready = msg.endswith(READY)
 
 
 class _GatewayWorker(ExecWorker):  # type: ignore[misc]

@@ -65,7 +65,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     name: str  # The scheduler's name for the node; for any other host, the inventory's.
     login: bool = False
     problem: str | None = None  # Why it gave no whole answer. All that follows is then empty.
-    taken_at: datetime | None = None  # On the head's clock.
+    taken_at: datetime | None = None  # When its processes had been sampled, on the head's clock.
     patience: float = 0  # The seconds after which a mount or a tool counted as hung.
     clock_offset: tuple[float, float] | None = None  # The least and the most seconds that it is ahead of the head.
 

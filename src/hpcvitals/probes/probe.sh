@@ -1,11 +1,28 @@
 # Looks inside one machine, and changes nothing there. script.py adds `sections`, PATIENCE and INTERVAL.
 # Every line of output is "section|text". Sections run side by side, so one that hangs holds up no other.
 
-date '+clock|%s.%N'
 exec 2>/dev/null
 export LC_ALL=C
-PATH=$PATH:/usr/bin:/bin:/usr/sbin:/sbin
 cd / || exit
+
+# A hung file system on PATH would hang the search for every tool.
+LOGIN_PATH=$PATH
+while read -r _ point type _; do
+    case $type in
+    nfs* | lustre | gpfs | beegfs | ceph | cifs | panfs | wekafs | dvs | autofs | fuse | fuse.*) ;;
+    *) continue ;;
+    esac
+    case :$PATH: in *":$point/"* | *":$point:"*) ;; *) continue ;; esac
+    kept='' IFS=:
+    for folder in $PATH; do
+        case $folder/ in "$point"/*) ;; *) kept=$kept${kept:+:}$folder ;; esac
+    done
+    unset IFS
+    PATH=$kept
+done </proc/self/mounts
+PATH=$PATH${PATH:+:}/usr/bin:/bin:/usr/sbin:/sbin
+
+date '+clock|%s.%N'
 NEWLINE='
 '
 RETURN=$(printf '\r')
@@ -76,7 +93,7 @@ lasting() {
 }
 
 survey_mount() {
-    case $automounted in *" $parent "*) automounted="$automounted $id " && return ;; esac # autofs will unmount it again.
+    case $automounted in *" $parent "*) automounted="$automounted $id " && return ;; esac # It comes and goes.
     [ "$type" != autofs ] || automounted="$automounted $id "
     lasting || return
     printf 'mounted|%s\n' "$mode $escaped"
@@ -108,6 +125,7 @@ unit() {
 }
 
 nvidia() {
+    PATH=$PATH:$LOGIN_PATH
     command -v nvidia-smi >/dev/null || return 127
     [ -e /proc/driver/nvidia ] || [ ! -e /dev/kfd ] || return 127 # The GPUs are AMD's.
     nvidia-smi "$@" 2>&1
@@ -127,6 +145,8 @@ gpu_memory() {
 
 gpu_list() { nvidia -L | sed 's/ (UUID: .*//'; }
 
+site_probe() { PATH=$LOGIN_PATH /bin/sh -c "$1"; }
+
 infiniband() {
     for port in /sys/class/infiniband/*/ports/*; do
         adapter=${port%/ports/*}
@@ -144,7 +164,7 @@ infiniband() {
 everything() {
     section basics basics
     section links infiniband
-    if command -v nvidia-smi >/dev/null; then
+    if [ -e /proc/driver/nvidia ] || command -v nvidia-smi >/dev/null; then
         echo 'gpus.asked|'
         section gpus gpu_memory
         section gpu_list gpu_list

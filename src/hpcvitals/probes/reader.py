@@ -5,9 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from hpcvitals.capture.recording import ProbeOutput
 from hpcvitals.model import Probe
+from hpcvitals.model.placement import Placement
 from hpcvitals.model.probe import SiteOutput
 from hpcvitals.probes.devices import read_gpus, read_links
 from hpcvitals.probes.placement import read_placement
+from hpcvitals.probes.script import INTERVAL
 from hpcvitals.probes.sections import Sections
 from hpcvitals.probes.storage import read_mount_points, read_storage
 
@@ -51,20 +53,30 @@ def _units(sections: Sections) -> dict[str, str] | None:
     return states
 
 
-def _read(output: ProbeOutput, sections: Sections, taken_at: datetime) -> Probe:
+def _placement(sections: Sections, name: str) -> tuple[Placement | None, timedelta]:
+    """With how long after the probe's first line it was done. Its own last line is the time."""
+    if sections.exit_code("placement") is None:
+        return None, timedelta()
+    *lines, last = sections.lines("placement")
+    first, second = _CLOCK.match(sections.first("clock")), _CLOCK.match(last)
+    later = float(second[0]) - float(first[0]) + (0 if second[1] else 1) if first and second else INTERVAL
+    return read_placement("\n".join(lines), name), timedelta(seconds=max(0, later))
+
+
+def _read(output: ProbeOutput, sections: Sections, began: datetime) -> Probe:
     basics = {name: value for name, _, value in (line.partition(" ") for line in sections.lines("basics"))}
 
     def kibibytes(name: str) -> int | None:
         return int(basics[name].split()[0]) << 10 if name in basics else None
 
     load = [float(word) for word in basics.get("load", "").split()[:3]]
-    booted = taken_at - timedelta(seconds=float(basics["uptime"])) if "uptime" in basics else None
+    booted = began - timedelta(seconds=float(basics["uptime"])) if "uptime" in basics else None
     mounts, disks = read_storage(sections)
-    sampled = sections.exit_code("placement") is not None
+    placement, later = _placement(sections, output.name)
     return Probe(
         name=output.name,
         login=output.login,
-        taken_at=taken_at,
+        taken_at=began + later,
         patience=float(sections.first("patience")),
         clock_offset=_clock_offset(sections.first("clock"), output),
         kernel=basics.get("kernel"),
@@ -79,7 +91,7 @@ def _read(output: ProbeOutput, sections: Sections, taken_at: datetime) -> Probe:
         units=_units(sections),
         gpus=read_gpus(sections, confined="inside" in basics),
         links=read_links(sections),
-        placement=read_placement(sections.text("placement"), output.name) if sampled else None,
+        placement=placement,
         site={name: SiteOutput(sections.text(tag), sections.exit_code(tag)) for tag, name in sections.asked("site")},
     )
 

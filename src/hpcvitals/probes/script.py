@@ -22,14 +22,14 @@ def build_script(request: Request, timeout: float) -> str:
     for number, (name, command) in enumerate(request.commands):  # The command may hold a secret, and is not echoed.
         calls += [
             f"echo 'site{number}.asked|'{shlex.quote(name)}",
-            f"section site{number} sh -c {shlex.quote(command)}",
+            f"section site{number} site_probe {shlex.quote(command)}",
         ]
     common = re.sub(r"(?m)^ *(#.*\n)?", "", files(__package__).joinpath("probe.sh").read_text())
     return "\n".join(
         (
             f"export INTERVAL={INTERVAL}",
             f"PATIENCE={max(INTERVAL + 1, int(timeout / 2))}",
-            f"placement() {{\n{placement.script()}\n}}",
+            f"placement() {{\n{placement.script()}\nprintf '\\n%s\\n' \"$(date +%s.%N)\"\n}}",
             "sections() {",
             *calls,
             "}",
