@@ -10,13 +10,13 @@ from hpcvitals.schedulers.interface import Damaged, Reading
 from hpcvitals.schedulers.slurm import values
 from hpcvitals.schedulers.slurm.attempts import Accounting
 from hpcvitals.schedulers.slurm.job_states import Identity, Meaning, meaning
-from hpcvitals.schedulers.slurm.jobs import make_job
-from hpcvitals.schedulers.slurm.tables import Header, Row, rows
+from hpcvitals.schedulers.slurm.jobs import Fields, kinds_by, make_job, make_kind
+from hpcvitals.schedulers.slurm.tables import Header, rows
 from hpcvitals.schedulers.slurm.usage import Step, with_usage
 from hpcvitals.schedulers.slurm.values import duration, given, integer, measured
 
-_TOTAL_MEMORY = re.compile(r"(?<![^,])mem=([^,]+)")
-_TOTAL_CPU = re.compile(r"(?<![^,])cpu=([^,]+)")
+_TOTAL_MEMORY = re.compile(r",mem=([^,]+)")
+_TOTAL_CPU = re.compile(r",cpu=([^,]+)")
 
 
 def recorded_meaning(state: str, has_ended: bool, has_nodes: bool) -> Meaning:
@@ -45,50 +45,64 @@ def _requested_memory(text: str | None, cpus: int | None, nodes: int | None) -> 
     return values.memory(text)
 
 
-def _job(job_id: str, row: Row, clock: Clock) -> Job:
+def _read_kind(row: Fields, has_ended: bool, has_nodes: bool) -> Job:
     get = row.get
-    cpus = integer(get("alloccpus") or get("ncpus")) or integer(get("reqcpus"))
-    node_count, nodes, ended = integer(get("nnodes")), given(get("nodelist")), given(get("end"))
+    cpus, node_count = integer(get("alloccpus") or get("ncpus")) or integer(get("reqcpus")), integer(get("nnodes"))
     tres = values.tres(get("alloctres") or get("reqtres"))
     if not tres.memory:
         tres = tres._replace(memory=_requested_memory(get("reqmem"), cpus, node_count))
-    elapsed, limit = duration(get("elapsed")), duration(get("timelimit"))
-    if elapsed is None and (seconds := integer(get("elapsedraw"))) is not None:
-        elapsed = timedelta(seconds=seconds)
+    limit = duration(get("timelimit"))
     if limit is None and (minutes := integer(get("timelimitraw"))):
         limit = timedelta(minutes=minutes)
-    return make_job(
-        clock,
-        _identity(job_id),
-        recorded_meaning(row["state"], ended is not None, nodes is not None),
-        name=get("jobname"),
-        user=given(get("user")),
-        group=given(get("group")),
-        account=given(get("account")),
+    return make_kind(
+        recorded_meaning(row["state"], has_ended, has_nodes),
         queues=values.names(get("partition")),
-        submitted=given(get("submit")),
-        eligible=given(get("eligible")),
-        started=given(get("start")),
-        ended=ended,
-        elapsed=elapsed,
         time_limit=limit,
         default_limit="Partition_Limit" in (get("timelimit"), get("timelimitraw")),
         restarts=integer(get("restarts")),
         holds=recorded_hold(get("reason")),
         whole_nodes=get("exclusive") == "NODE",
         failed_node=get("failednode"),
-        cpu_time=duration(get("totalcpu")) or None,  # Zero where the site does not gather it.
         node_count=node_count,
-        nodes=nodes,
         cpus=cpus,
         tres=tres,
         exit_status=values.exit_status(get("exitcode")),
     )
 
 
-def _step(name: str, row: Row, clock: Clock) -> Step:
+_kind = kinds_by(
+    "state partition alloccpus ncpus reqcpus nnodes alloctres reqtres reqmem timelimit timelimitraw restarts "
+    "reason exclusive failednode exitcode",
+    _read_kind,
+)
+
+
+def _job(job_id: str, row: Fields, clock: Clock) -> Job:
     get = row.get
-    largest, totals = measured(get("maxrss")), get("tresusageintot", "")
+    nodes, ended, elapsed = given(get("nodelist")), given(get("end")), duration(get("elapsed"))
+    if elapsed is None and (seconds := integer(get("elapsedraw"))) is not None:
+        elapsed = timedelta(seconds=seconds)
+    return make_job(
+        _kind(row, ended is not None, nodes is not None),
+        clock,
+        _identity(job_id),
+        name=get("jobname"),
+        user=given(get("user")),
+        group=given(get("group")),
+        account=given(get("account")),
+        nodes=nodes,
+        submitted=given(get("submit")),
+        eligible=given(get("eligible")),
+        started=given(get("start")),
+        ended=ended,
+        elapsed=elapsed,
+        cpu_time=duration(get("totalcpu")) or None,  # Zero where the site does not gather it.
+    )
+
+
+def _step(name: str, row: Fields, clock: Clock) -> Step:
+    get = row.get
+    largest, totals = measured(get("maxrss")), "," + get("tresusageintot", "")
     tasks = integer(get("ntasks")) or (1 if name == "batch" else None)
     if total := _TOTAL_MEMORY.search(totals):
         all_tasks = max(measured(total[1]) or 0, largest or 0)

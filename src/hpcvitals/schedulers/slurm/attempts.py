@@ -69,6 +69,8 @@ def complete_attempts(draft: Draft) -> None:
             records |= {job.id: (job, reading.earlier.get(job.id, [])) for job in reading.jobs}
     nodes = {node.name: node for node in draft.nodes}
     for position, job in enumerate(draft.jobs):
+        if job.id not in records and job.outcome != "node_failed":
+            continue
         record, earlier = records.get(job.id, (job, []))
         if record is not job and _same_attempt(job, record):
             job = replace(

@@ -31,10 +31,10 @@ def _nothing(source: str) -> _Reader:
 
 
 _TEXTS: dict[re.Pattern[str], _Reader] = {
-    scontrol_nodes.NODES.start: scontrol_nodes.read_nodes,
-    scontrol_jobs.JOBS.start: scontrol_jobs.read_jobs,
-    scontrol_nodes.PARTITIONS.start: scontrol_nodes.read_partitions,
-    scontrol_nodes.RESERVATIONS.start: scontrol_nodes.read_reservations,
+    _line(scontrol_nodes.NODES.opening): scontrol_nodes.read_nodes,
+    _line(scontrol_jobs.JOBS.opening): scontrol_jobs.read_jobs,
+    _line(scontrol_nodes.PARTITIONS.opening): scontrol_nodes.read_partitions,
+    _line(scontrol_nodes.RESERVATIONS.opening): scontrol_nodes.read_reservations,
     daemons_text.PING: daemons_text.read_ping,
     _line("Configuration data as of"): daemons_text.read_config,
     _line("sdiag output at"): daemons_text.read_sdiag,
@@ -132,7 +132,7 @@ def read(output: Output, clock: Clock) -> Reading:
         # With a controller down, ping exits 1 and is still an answer.
         if not (output.source == "services" and output.timeout is None and daemons_text.PING.search(head)):
             return _failure(output.source, detail, _head(output.stderr) + head[:500], output.timeout is not None)
-    if not output.stdout.strip():
+    if not output.stdout or output.stdout.isspace():
         raise Damaged("is empty")
     text = partial(output.stdout.decode, errors="replace")
     if output.source == "jobs" and (spec := _option(output, "--Format=")):

@@ -133,14 +133,20 @@ class Identity(NamedTuple):
     tasks: int | None = 1
     array_id: str | None = None
     coupled: bool = False
+    aliases: tuple[str, ...] = ()
 
 
-def identify(job_id: str, array: str | None, tasks: str | None, het: str | None, offset: str | None) -> Identity:
-    """The id that squeue shows: 11_1, 11_[3-10%2] or 12+1."""
+def identify(
+    job_id: str, array: str | None, tasks: str | None, het: str | None, offset: str | None, sluid: str | None = None
+) -> Identity:
+    """The id that squeue shows: 11_1, 11_[3-10%2] or 12+1. A cgroup has the raw number, or from 26.05 the SLUID."""
     if not job_id.isalnum():
         raise ValueError(f"{job_id} is not a job id")
+    aliases = (sluid,) if sluid else ()
     if array and tasks:
         if tasks.isdigit():
-            return Identity(f"{array}_{tasks}", 1, array)
-        return Identity(f"{array}_[{tasks}]", values.task_count(tasks), array)
-    return Identity(f"{het}+{offset or 0}", coupled=True) if het else Identity(job_id)
+            return Identity(f"{array}_{tasks}", 1, array, False, (job_id, *aliases))
+        return Identity(f"{array}_[{tasks}]", values.task_count(tasks), array, False, (job_id, *aliases))
+    if het:
+        return Identity(f"{het}+{offset or 0}", 1, None, True, (job_id, *aliases))
+    return Identity(job_id, 1, None, False, aliases)

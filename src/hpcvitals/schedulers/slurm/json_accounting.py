@@ -10,7 +10,7 @@ from hpcvitals.schedulers.interface import Reading
 from hpcvitals.schedulers.slurm import values
 from hpcvitals.schedulers.slurm.accounting import recorded_hold, recorded_meaning
 from hpcvitals.schedulers.slurm.attempts import Accounting
-from hpcvitals.schedulers.slurm.jobs import make_job
+from hpcvitals.schedulers.slurm.jobs import make_job, make_kind
 from hpcvitals.schedulers.slurm.json_jobs import Exit, exit_status, identity, minutes
 from hpcvitals.schedulers.slurm.json_values import Number, Words, each, joined, whole
 from hpcvitals.schedulers.slurm.usage import Step, with_usage
@@ -137,31 +137,34 @@ def _record(job: _Record, clock: Clock) -> Job:
     cpu_seconds = sum(step.time.cpu_seconds() for step in job.steps) or job.time.cpu_seconds()
     nodes, elapsed = given(job.nodes), whole(job.time.elapsed)
     array = (job.array.job_id, job.array.task_id, _task_list(job.array.task))
+    kind = make_kind(
+        recorded_meaning(joined(job.state.current), bool(whole(job.time.end)), nodes is not None),
+        queues=names(job.partition),
+        time_limit=minutes(job.time.limit),
+        restarts=whole(job.restart_cnt),
+        holds=recorded_hold(job.state.reason),
+        whole_nodes=job.exclusive == "NODE",
+        failed_node=job.failed_node,
+        node_count=whole(job.allocation_nodes),
+        cpus=None,
+        tres=values.tres(tres),
+        exit_status=_recorded_exit(job),
+    )
     found = make_job(
+        kind,
         clock,
         identity(job.job_id, *array, job.het.job_id, job.het.job_offset),
-        recorded_meaning(joined(job.state.current), bool(whole(job.time.end)), nodes is not None),
         name=job.name,
         user=job.user or None,
         group=job.group or None,
         account=job.account or None,
-        queues=names(job.partition),
+        nodes=nodes,
         submitted=whole(job.time.submission),
         eligible=whole(job.time.eligible),
         started=whole(job.time.start),
         ended=whole(job.time.end),
         elapsed=None if elapsed is None else timedelta(seconds=elapsed),
-        time_limit=minutes(job.time.limit),
-        restarts=whole(job.restart_cnt),
         cpu_time=timedelta(seconds=cpu_seconds) or None,
-        holds=recorded_hold(job.state.reason),
-        whole_nodes=job.exclusive == "NODE",
-        failed_node=job.failed_node,
-        node_count=whole(job.allocation_nodes),
-        nodes=nodes,
-        cpus=None,
-        tres=values.tres(tres),
-        exit_status=_recorded_exit(job),
     )
     return with_usage(found, [_step(step, clock) for step in job.steps])
 

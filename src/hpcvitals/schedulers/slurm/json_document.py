@@ -96,14 +96,16 @@ def _decode(data: bytes, source: str) -> _Document:
     try:
         try:
             return msgspec.json.decode(view, type=_Document)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if "truncated" in str(error):
+                raise
             # Shares can be a bare inf.
             text = _STRING_OR_INFINITY.sub(lambda match: match[1] or b"null", view)
             return msgspec.json.decode(text.decode(errors="replace"), type=_Document)
     except msgspec.ValidationError as error:
         raise Damaged(f"is not the JSON that Slurm prints: {error}", source) from error
     except (msgspec.DecodeError, RecursionError) as error:
-        cut = "truncated" in str(error) or not data.rstrip().endswith(b"}")
+        cut = "truncated" in str(error) or not data[-4096:].rstrip().endswith(b"}")
         raise Damaged("is cut off" if cut else f"is damaged: {error}", source) from error
 
 

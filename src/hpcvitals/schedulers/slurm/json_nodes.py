@@ -60,7 +60,7 @@ def _node(node: _Node, clock: Clock) -> Node:
         memory=mebibytes(node.real_memory),
         memory_assigned=mebibytes(node.alloc_memory),
         gpus=gpus,
-        gpus_used=gres(node.gres_used).gpus or tres(node.tres_used).gpus or 0,
+        gpus_used=gpus and (gres(node.gres_used).gpus or tres(node.tres_used).gpus or 0),
         gpu_types=own.types,
         queues=names(joined(node.partitions)),
         features=names(joined(node.active_features) or joined(node.features)),

@@ -14,14 +14,14 @@ _Record = TypeVar("_Record")
 _Item = TypeVar("_Item")
 
 
-class Wrapped(Struct, gc=False):
+class Wrapped(Struct, gc=False, frozen=True):
     set: bool = True
     infinite: bool = False
     number: int | float | None = None
 
 
 Number = int | float | str | Wrapped | None
-Words = str | list[str] | None
+Words = str | tuple[str, ...] | None
 
 
 def real(value: Number) -> float | None:
@@ -49,7 +49,7 @@ def mebibytes(value: Number) -> int | None:
 
 
 def joined(value: Words) -> str:
-    return ",".join(value) if isinstance(value, list) else value or ""
+    return ",".join(value) if isinstance(value, tuple) else value or ""
 
 
 def each(

@@ -1,5 +1,6 @@
 """What a partition decides for its jobs: their default time limit, whole nodes and preemption."""
 
+import math
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
@@ -43,20 +44,19 @@ def apply_policies(draft: Draft) -> None:
         policies |= reading.policies if isinstance(reading, Partitions) else {}
     preemptible, linear = _preemptible(policies, draft.facts), "linear" in draft.facts.get("SelectType", "")
     cpus = {node.name: node.cpus for node in draft.nodes}
+    smallest = min(filter(None, cpus.values()), default=math.inf)
     max_times = {queue.name: queue.max_time for queue in draft.queues}
     no_policy = Policy()
 
     def has_every_cpu(job: Job) -> bool:
         """The one sign of --exclusive that every release and format gives."""
-        if not job.nodes or not job.cpus or job.cpus < (cpus.get(job.nodes[0]) or job.cpus + 1):
-            return False
-        return job.cpus >= sum(cpus.get(name) or job.cpus for name in job.nodes)
+        return job.cpus is not None and job.cpus >= sum(cpus.get(name) or math.inf for name in job.nodes) > 0
 
     for position, job in enumerate(draft.jobs):
         queue = job.queues[0] if job.queues else ""
         policy = policies.get(queue, no_policy)
         default = job.default_limit or (job.time_limit is not None and job.time_limit == policy.default_time)
-        whole = linear or policy.whole_nodes or has_every_cpu(job)
+        whole = linear or policy.whole_nodes or ((job.cpus or 0) >= smallest and has_every_cpu(job))
         if default or whole or queue in preemptible:
             draft.jobs[position] = replace(
                 job,

@@ -12,15 +12,15 @@ from hpcvitals.schedulers.slurm.scontrol_records import Layout, pairs, read_reco
 from hpcvitals.schedulers.slurm.values import duration, given, gres, hosts, integer, memory, names, tres
 
 NODES = Layout(
-    start=re.compile(r"^[ \t]*NodeName=\S", re.MULTILINE),
+    opening=r"NodeName=\S",
     body=re.compile(r"\sState=\S"),
-    full_body=re.compile(r"\sBoards=\d+\s[\s\S]{0,1000}?(?<!\S)State=\S"),
+    full_body=re.compile(r"Boards=(?<=\sBoards=)\d+\s[\s\S]{0,1000}?(?<!\S)State=\S"),
     hallmark="CoresPerSocket=",
     closers=(("Boards=", "AveWatts="), ("CapWatts=", "ExtSensorsTemp=")),
     ending=re.compile(r"(?:(?:AveWatts|ExtSensorsTemp)=(?:\d+|n/[as])|@[^\]]+\]|=\(null\)|ReservationName=\S+)$"),
 )
 PARTITIONS = Layout(
-    start=re.compile(r"^[ \t]*PartitionName=\S", re.MULTILINE),
+    opening=r"PartitionName=\S",
     body=re.compile(r"\sState=\S"),
     full_body=re.compile(r"\sState=\S+ TotalCPUs="),
     hallmark="AllowGroups=",
@@ -28,7 +28,7 @@ PARTITIONS = Layout(
     ending=re.compile(r"(?:MaxMemPer\w+=UNLIMITED|billing=\d+(?:,\S+=\d+)*)$"),
 )
 RESERVATIONS = Layout(
-    start=re.compile(r"^[ \t]*ReservationName=\S", re.MULTILINE),
+    opening=r"ReservationName=\S",
     body=re.compile(r"\sNodes="),
     full_body=re.compile(r"\sNodes=\S* NodeCnt="),
     hallmark="Duration=",
@@ -36,18 +36,19 @@ RESERVATIONS = Layout(
     ending=re.compile(r"MaxStartDelay=(?:\(null\)|[\d-]+:\d\d:\d\d)$"),
 )
 
-_FREE_TEXT = re.compile(r"\s(?:Reason|Comment|Extra)=")
+_FREE_KEYS = ("Reason=", "Comment=", "Extra=")
+_FREE_TEXT = re.compile(rf"\s(?:{'|'.join(_FREE_KEYS)})")
 _LATER_KEYS = r"\s+(?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertLastRenewal)=|\n\s*\n|\Z"
 # Who and when follow a reason's first line, which may itself hold an older stamp.
 _STAMPED_REASON = re.compile(
     rf"\sReason=((?:(?!{_LATER_KEYS}).)*) \[([^\s@\]]+(?:@[^\s@\]]+)?)@([^\]@]+)\]([\s\S]*?)(?={_LATER_KEYS})"
 )
 _BARE_REASON = re.compile(rf"\sReason=([\s\S]*?)(?={_LATER_KEYS})")
-_SYSTEM = re.compile(r"\sOS=(\S+ [^\s=]+)")
+_SYSTEM = re.compile(r"OS=(?<=\sOS=)(\S+ [^\s=]+)")
 
 
 def _node(record: str, clock: Clock) -> Node:
-    free_text = _FREE_TEXT.search(record)
+    free_text = _FREE_TEXT.search(record) if any(key in record for key in _FREE_KEYS) else None
     fields = pairs(record[: free_text.start()] if free_text else record)
     if "State" not in fields:  # Trimmed output may have its lines in any order.
         fields = pairs(record)
@@ -64,7 +65,7 @@ def _node(record: str, clock: Clock) -> Node:
     if given(get("GresUsed")):
         gpus_used: int | None = gres(get("GresUsed")).gpus
     else:  # TRES lists GPUs only if the site accounts for them.
-        gpus_used = (tres(get("AllocTRES")).gpus or 0) if configured.gpus or gpus == 0 else None
+        gpus_used = (tres(get("AllocTRES")).gpus or 0) if configured.gpus else 0 if gpus == 0 else None
     load, system = given(get("CPULoad")), _SYSTEM.search(record)
     return make_node(
         name=fields["NodeName"],

@@ -7,18 +7,20 @@ piece counts as a record only if it has the keys that every real one has.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from itertools import pairwise, repeat
+from typing import NamedTuple, TypeVar
 
 from hpcvitals.schedulers.interface import Damaged, Reading
 
 _Item = TypeVar("_Item")
 
-_PAIR = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
+_DEEPEST_INDENT = 200
+_LONGEST_RECORD = 100_000  # To which more is joined.
 
 
 @dataclass(frozen=True)
 class Layout:
-    start: re.Pattern[str]
+    opening: str  # How a record's first line begins.
     body: re.Pattern[str]  # What any record must hold.
     full_body: re.Pattern[str]  # What one must hold in output that nobody has trimmed.
     # If the first text is in a record then so is the second, which comes later.
@@ -31,59 +33,71 @@ class Layout:
 
 def pairs(text: str) -> dict[str, str]:
     """Each key's first word. The first of a repeated key wins: free text comes after what it imitates."""
-    return dict(reversed(_PAIR.findall(text)))
+    words = map(str.partition, reversed(text.split()), repeat("="))
+    return {key: value for key, equals, value in words if equals}
 
 
-def _unclosed(record: str, layout: Layout, body: re.Pattern[str]) -> bool:
-    found = body.search(record)
-    rest = record[found.start() :] if found else record
-    return any(early in rest and late not in rest for early, late in layout.closers)
+def _starts(text: str, layout: Layout) -> Iterator[int]:
+    for found in re.finditer(layout.opening, text):
+        before = text[max(0, found.start() - _DEEPEST_INDENT) : found.start()]
+        rest = before.rstrip(" \t")
+        if not rest or rest[-1] == "\n":
+            yield found.start() - len(before) + len(rest)
 
 
-def _belongs_to(text: str, previous: tuple[int, int], layout: Layout, body: re.Pattern[str]) -> bool:
+class _Span(NamedTuple):
+    start: int
+    end: int
+    body: int | None  # Where the keys that make it a record begin.
+
+
+def _unclosed(text: str, span: _Span, layout: Layout) -> bool:
+    rest = text[span.start if span.body is None else span.body : span.end]
+    return any(late not in rest and early in rest for early, late in layout.closers)
+
+
+def _belongs_to(text: str, previous: _Span, layout: Layout) -> bool:
     """Whether the piece after `previous` is free text from inside that record."""
     if layout.opens_with_free_text:
-        return _unclosed(text[slice(*previous)], layout, body)
+        return previous.body is None or _unclosed(text, previous, layout)
     # A reason's further lines are indented beyond the record's own.
-    return text.startswith(" " * 7, previous[1]) and not text.startswith(" " * 7, previous[0])
+    return text.startswith(" " * 7, previous.end) and not text.startswith(" " * 7, previous.start)
 
 
-def _split(text: str, layout: Layout) -> tuple[list[tuple[int, int]], re.Pattern[str]]:
+def split(text: str, layout: Layout) -> list[_Span]:
     body = layout.full_body if layout.full_body.search(text) else layout.body
-    starts = [match.start() for match in layout.start.finditer(text)]
-    spans: list[tuple[int, int]] = []
-    awaiting_body = False
-    for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
-        has_body = body.search(text, start, end) is not None
-        if awaiting_body or (spans and _belongs_to(text, spans[-1], layout, body)):
-            spans[-1] = (spans[-1][0], end)
-            awaiting_body = awaiting_body and not has_body
-        else:
-            spans.append((start, end))
-            awaiting_body = layout.opens_with_free_text and not has_body
-    return spans, body
+    spans: list[_Span] = []
+    for start, end in pairwise([*_starts(text, layout), len(text)]):
+        found = body.search(text, start, end)
+        span = _Span(start, end, found.start() if found else None)
+        if spans and start - spans[-1].start < _LONGEST_RECORD and _belongs_to(text, spans[-1], layout):
+            first = spans.pop()
+            span = _Span(first.start, end, span.body if first.body is None else first.body)
+        spans.append(span)
+    return spans
 
 
-def _cut_off(record: str, layout: Layout, body: re.Pattern[str]) -> bool:
-    if not body.search(record):
+def _cut_off(text: str, span: _Span, layout: Layout) -> bool:
+    if span.body is None:
         return True
-    if re.search(r"\n[ \t]*\n\s*$", record):
+    record = text[span.start : span.end]
+    if record[len(record.rstrip()) :].count("\n") > 1:
         return False
     last_line = record.rpartition("\n")[2].strip()
     if last_line and (layout.hallmark in record or re.fullmatch(r"\w+=?", last_line)):
-        return not layout.ending.search(last_line) or _unclosed(record, layout, body)
-    return _unclosed(record, layout, body)
+        return not layout.ending.search(last_line[-2000:]) or _unclosed(text, span, layout)
+    return _unclosed(text, span, layout)
 
 
 def read_records(text: str, layout: Layout, reading: Reading, read: Callable[[str], _Item]) -> Iterator[_Item]:
     """A record that cannot be read is noted in `reading`, and the others are kept."""
-    spans, body = _split(text, layout)
-    if _cut_off(text[slice(*spans[-1])], layout, body):
+    spans = split(text, layout)
+    if not spans or _cut_off(text, spans[-1], layout):
         raise Damaged("is cut off: its last record is incomplete", reading.source)
     line, counted = 1, 0
-    for start, end in spans:
+    for start, end, body in spans:
         try:
-            if not body.search(text, start, end):
+            if body is None:
                 raise ValueError("the record is incomplete")
             yield read(text[start:end])
         except (ValueError, OverflowError) as error:

@@ -6,7 +6,7 @@ from hpcvitals.model import Job
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Reading
 from hpcvitals.schedulers.slurm.job_states import identify, meaning
-from hpcvitals.schedulers.slurm.jobs import make_job
+from hpcvitals.schedulers.slurm.jobs import Fields, kinds_by, make_job, make_kind
 from hpcvitals.schedulers.slurm.values import (
     duration,
     exit_status,
@@ -38,29 +38,14 @@ def _rows(text: str, separator: str, width: int) -> Iterator[list[str]]:
             fields = []
 
 
-def _job(row: dict[str, str], clock: Clock) -> Job:
-    get = row.get
-    nodes = row["NodeList"]
-    array, het = given(row["ArrayTaskID"]), given(row["HetJobID"])
-    return make_job(
-        clock,
-        identify(row["JobID"], row["ArrayJobID"], array, het, row["HetJobOffset"]),
-        meaning(row["State"], row["Reason"], row["PriorityLong"] == "0", bool(nodes)),
-        name=row["Name"],
-        user=row["UserName"],
-        group=row["GroupName"],
-        account=given(row["Account"]),
+def _read_kind(row: Fields, no_priority: bool, has_nodes: bool) -> Job:
+    return make_kind(
+        meaning(row["State"], row["Reason"], no_priority, has_nodes),
         queues=names(row["Partition"]),
-        submitted=given(row["SubmitTime"]),
-        eligible=given(row["EligibleTime"]),
-        started=given(row["StartTime"]),
-        ended=given(row["EndTime"]),
-        elapsed=duration(row["TimeUsed"]),
         time_limit=duration(row["TimeLimit"]),
-        restarts=integer(get("RestartCnt")),
-        interactive=get("BatchFlag") == "0",
+        restarts=integer(row.get("RestartCnt")),
+        interactive=row.get("BatchFlag") == "0",
         node_count=integer(row["NumNodes"]),
-        nodes=nodes,
         cpus=integer(row["NumCPUs"]),
         tres=tres(row["tres-alloc"]),
         cpus_per_node=integer(row["MinCpus"]),
@@ -73,6 +58,33 @@ def _job(row: dict[str, str], clock: Clock) -> Job:
         required_nodes=hosts(row["ReqNodes"]),
         planned_nodes=hosts(row["SchedNodes"]),
         exit_status=exit_status(row["exit_code"]),
+    )
+
+
+_kind = kinds_by(
+    "State Reason Partition TimeLimit RestartCnt BatchFlag NumNodes NumCPUs tres-alloc MinCpus MinMemory "
+    "tres-per-node tres-per-job Licenses Feature Reservation ReqNodes SchedNodes exit_code",
+    _read_kind,
+)
+
+
+def _job(row: Fields, clock: Clock) -> Job:
+    nodes = row["NodeList"]
+    array, het = given(row["ArrayTaskID"]), given(row["HetJobID"])
+    return make_job(
+        _kind(row, row["PriorityLong"] == "0", bool(nodes)),
+        clock,
+        identify(row["JobID"], row["ArrayJobID"], array, het, row["HetJobOffset"]),
+        name=row["Name"],
+        user=row["UserName"],
+        group=row["GroupName"],
+        account=given(row["Account"]),
+        nodes=nodes,
+        submitted=given(row["SubmitTime"]),
+        eligible=given(row["EligibleTime"]),
+        started=given(row["StartTime"]),
+        ended=given(row["EndTime"]),
+        elapsed=duration(row["TimeUsed"]),
     )
 
 

@@ -17,7 +17,8 @@ _DURATION = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d+(?:\.\d+)?)
 _GPU = re.compile(r"(?:gres[:/])?gpu(?::(?!\d+$)([^:=]+))?(?::no_consume)?(?:[:=](\d+))?")
 
 # Few distinct values occur, however many jobs there are.
-_cached = lru_cache(maxsize=65536)
+CACHED = 65536
+_cached = lru_cache(maxsize=CACHED)
 
 
 def given(text: str | None) -> str | None:
@@ -62,8 +63,8 @@ def duration(text: str | None) -> timedelta | None:
         return None
     if not (match := _DURATION.fullmatch(text)):
         raise ValueError(f"{text} is not a duration")
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
-    return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+    days, hours, minutes, seconds = match.groups("0")
+    return timedelta(int(days), int(hours) * 3600 + int(minutes) * 60 + float(seconds))
 
 
 @_cached
