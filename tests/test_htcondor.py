@@ -13,8 +13,9 @@ from tests.support import HPCVITALS, NO_LOAD, ROOT, SLURM, Done, read_cluster
 
 DATA = ROOT / "tests/data/htcondor"
 MIB = 1 << 20
-HELD = {("job_held", f"submit1.pool.test#{number}.0") for number in (10, 11)}
-PLANTED = HELD | {
+ON_SUBMIT1 = {("job_held", f"submit1.pool.test#{number}.0") for number in (10, 11)}
+ON_SUBMIT1 |= {("job_over_memory", "submit1.pool.test#5.0")}
+PLANTED = ON_SUBMIT1 | {
     ("node_drained", "node02.pool.test"),
     ("job_never_starts", "submit1.pool.test#6.0"),
     ("job_never_starts", "submit1.pool.test#7.0"),
@@ -104,8 +105,8 @@ def test_history_and_usage():
 @pytest.mark.parametrize(
     ("folder", "silent", "others"),
     [
-        ("schedd_dead", "submit2.pool.test", HELD),
-        ("schedd_frozen", "submit2.pool.test", HELD),
+        ("schedd_dead", "submit2.pool.test", ON_SUBMIT1),
+        ("schedd_frozen", "submit2.pool.test", ON_SUBMIT1),
         ("collector_dead", "collector@cm1.pool.test", set()),
     ],
 )
@@ -281,7 +282,7 @@ def test_a_wrapper_that_exits_0_with_a_schedd_missing(tmp_path):
     folder = DATA / "schedd_dead"
     saved(tmp_path, wrapper=f"zcat {folder}/condor_q.json.gz; zcat {folder}/condor_q.json.stderr.gz >&2")
     done = asked(tmp_path, f"hpcvitals_command_pool='sh {tmp_path}/wrapper'")
-    assert faults(done) == HELD | {("service_down", "submit2.pool.test")}
+    assert faults(done) == ON_SUBMIT1 | {("service_down", "submit2.pool.test")}
 
 
 @pytest.mark.parametrize("name", ["condor_q.long", "condor_status_slots.long", "condor_status_schedd.long"])

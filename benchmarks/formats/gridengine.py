@@ -103,7 +103,7 @@ def _qhost_table(cluster: Cluster) -> Iterator[str]:
         )
         yield f"   {node.queues[0]:20} BIP   {f'0/{node.cpus_used}/{node.cpus}':13} {_STATES.get(node.state, '')}\n"
         for job in cluster.jobs_on(node):
-            yield f"{job.id:>10} 0.50500 {_name(job):10.10} {job.user:12} r     {job.started:%m/%d/%Y %T} MASTER        \n"
+            yield f"{job.id:>10} 0.50500 {_name(job):10.10} {job.user:12} r     {job.started:%m/%d/%Y %T} MASTER\n"
             yield "" if job.cpus == 1 else f"{'':69}SLAVE         \n" * (job.cpus or 0)
 
 

@@ -8,10 +8,11 @@ import re
 from functools import lru_cache
 
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.gridengine.markup import Lines, pieces, text_of
+from hpcvitals.schedulers.gridengine.markup import pieces, text_of
 from hpcvitals.schedulers.gridengine.records import Details, Listing, Request, Task
 from hpcvitals.schedulers.gridengine.values import job_number, moment, number, whole
 from hpcvitals.schedulers.interface import Damaged, Reading
+from hpcvitals.schedulers.lines import Lines
 
 # The lists among these give no text, and only show that they are there.
 _FIELD = re.compile(

@@ -25,20 +25,6 @@ class _Nothing:
         return None
 
 
-class Lines:
-    """Line numbers, for positions that are asked for in order."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data, self._position, self._line = data, 0, 1
-
-    def at(self, position: int) -> int:
-        self._line += self._data.count(b"\n", self._position, position) - self._data.count(
-            b"\n", position, self._position
-        )
-        self._position = position
-        return self._line
-
-
 def _is_well_formed(data: bytes, start: int, end: int) -> bool:
     parser = etree.XMLParser(target=_Nothing(), resolve_entities=False, no_network=True, load_dtd=False)  # type: ignore[call-overload]
     try:

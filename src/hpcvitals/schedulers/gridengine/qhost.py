@@ -4,11 +4,12 @@ import re
 from collections import Counter
 
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.gridengine.markup import Lines, attributes, document, pieces, text_of
+from hpcvitals.schedulers.gridengine.markup import attributes, document, pieces, text_of
 from hpcvitals.schedulers.gridengine.placement import Placer
 from hpcvitals.schedulers.gridengine.records import Host, Instance, Listing, Row, place_of
 from hpcvitals.schedulers.gridengine.values import job_number, moment, whole, word
 from hpcvitals.schedulers.interface import Reading
+from hpcvitals.schedulers.lines import Lines
 
 ONLY_STARTED = "qhost lists no waiting jobs"
 _HOST, _JOB = re.compile(rb"<host[\s/>]"), re.compile(r"<job[\s/>]")

@@ -4,11 +4,12 @@ import re
 from functools import lru_cache
 
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.gridengine.markup import Lines, attributes, document, pieces, text_of
+from hpcvitals.schedulers.gridengine.markup import attributes, document, pieces, text_of
 from hpcvitals.schedulers.gridengine.placement import Placer
 from hpcvitals.schedulers.gridengine.records import Host, Instance, Listing, Request, Row, one_record, place_of
 from hpcvitals.schedulers.gridengine.values import duration, job_number, moment, task_count, whole, word
 from hpcvitals.schedulers.interface import Reading
+from hpcvitals.schedulers.lines import Lines
 
 _RECORD = re.compile(rb"<(?:Queue-List|job_list)[\s/>]")
 _LEAF = re.compile(r"<(\w+)>([^<]*)")

@@ -1,6 +1,6 @@
 """HTCondor: live through its Python bindings, and saved `-json` and `-long` output."""
 
-from hpcvitals.schedulers.htcondor import complete, formats, questions
+from hpcvitals.schedulers.htcondor import complete, excerpts, formats, questions, scrub
 from hpcvitals.schedulers.interface import Scheduler
 
 HTCONDOR = Scheduler(
@@ -13,10 +13,11 @@ HTCONDOR = Scheduler(
     variables=questions.VARIABLES,
     recognises=formats.recognises,
     better_command=formats.better_command,
-    scrub=formats.scrub,
+    scrub=scrub.scrub,
     prints_nothing=True,
     read=formats.read,
     complete=complete.complete,
+    excerpts=excerpts.excerpts,
     remedies={
         "show_node": "condor_status {}",
         "list_node_jobs": "condor_status {} -af Name RemoteUser GlobalJobId",

@@ -1,12 +1,13 @@
 """Reading the document that `survey` printed."""
 
 import json
+from typing import Any
 
 import msgspec
 
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.htcondor import daemons
-from hpcvitals.schedulers.htcondor.ads import ad_of
+from hpcvitals.schedulers.htcondor.ads import Ad, ad_of
 from hpcvitals.schedulers.htcondor.document import MOST_HISTORY, SOURCES, Document, Part
 from hpcvitals.schedulers.htcondor.jobs import read_jobs
 from hpcvitals.schedulers.htcondor.machines import read_machines
@@ -27,9 +28,18 @@ def _failed(part: Part, error: str, silent: set[str]) -> list[Reading]:
     return [Reading(part.kind, "failed", f"{service.name}: {error}", cause)]
 
 
+def _ads(part: Part) -> list[Ad]:
+    origin = f"{part.daemon} ad"
+    try:
+        records = msgspec.json.decode(part.ads, type=list[dict[str, Any]])
+    except (msgspec.MsgspecError, ValueError):  # It is stricter about strings and numbers than what wrote them.
+        records = json.loads(bytes(part.ads).decode(errors="replace"))
+        return [ad_of(record, origin, index) for index, record in enumerate(records)]
+    return [Ad(record, origin, index) for index, record in enumerate(records)]  # Their names are in lower case.
+
+
 def _answered(part: Part, clock: Clock) -> Reading:
-    records = json.loads(bytes(part.ads).decode(errors="replace"))
-    ads = [ad_of(record, f"{part.daemon} ad {number}") for number, record in enumerate(records, 1)]
+    ads = _ads(part)
     if part.kind == "fairshare":
         return read_shares(ads)
     if part.kind == "nodes":
@@ -60,7 +70,7 @@ def read_document(data: bytes, clock: Clock) -> list[Reading]:
                 # Collectors that mirror each other may be a moment apart. A reading with a caveat speaks first.
                 reading.trust = 1 + len(parts) - number + (len(parts) if reading.detail else 0)
                 readings.append(reading)
-    except (ValueError, TypeError, msgspec.MsgspecError) as error:
+    except (ValueError, TypeError, RecursionError, msgspec.MsgspecError) as error:
         raise Damaged("is cut off or damaged", *SOURCES) from error
     found = {reading.source for reading in readings}
     unasked = [source for source in ("jobs", "accounting") if source not in found]

@@ -14,8 +14,8 @@ NODES_AT, COLLECTORS_OF, FLOCKS = "nodes at ", "collectors of ", "flocks "
 _REFUSAL = re.compile(r"AUTHENTICATE|DENIED|not authorized|fail\w* to authenticate", re.IGNORECASE)
 
 
-def version_of(ad: Ad) -> str | None:
-    found = re.search(r"\d+\.\d+\.\d+", ad.text("condorversion") or "")
+def version_of(condor_version: str | None) -> str | None:
+    found = re.search(r"\d+\.\d+\.\d+", (condor_version or "")[:200])
     return found[0] if found else None
 
 
@@ -50,7 +50,7 @@ def read_schedds(ads: list[Ad], clock: Clock) -> Reading:
         reading.facts[COLLECTORS_OF + name] = " ".join(hosts_in(ad.text("collectorhost")))
         if ad.whole("totalflockedjobs") or ad.text("effectiveflocklist"):
             reading.facts[FLOCKS + name] = "yes"
-        if version := version_of(ad):
+        if version := version_of(ad.text("condorversion")):
             reading.facts.setdefault("version", version)
         duty_cycle = ad.number("recentdaemoncoredutycycle")
         return Service(name=name, role="schedd", job_count=ad.whole("totaljobads"), duty_cycle=duty_cycle)

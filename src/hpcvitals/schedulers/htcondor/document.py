@@ -1,4 +1,4 @@
-"""The JSON document that `survey` prints, and the attributes that it asks for."""
+"""The JSON document that `survey` prints."""
 
 from typing import Literal
 
@@ -26,35 +26,3 @@ class Part(Struct, kw_only=True, omit_defaults=True):
 class Document(Struct):
     htcondor_survey: int  # The version of this layout.
     parts: list[Part]
-
-
-_JOB = (
-    "GlobalJobId ClusterId ProcId JobStatus JobUniverse JobBatchName Cmd Owner User AcctGroup ProjectName "
-    "RequestCpus RequestMemory RequestDisk RequestGPUs Requirements RequireGPUs ConcurrencyLimits FlockTo "
-    "DeferralTime MinHosts HoldReason HoldReasonCode RemoveReason RemoteHost RemoteHosts LastRemoteHost QDate "
-    "EnteredCurrentStatus JobCurrentStartDate CompletionDate ServerTime AllowedJobDuration NumJobStarts "
-    "CumulativeSuspensionTime LastSuspensionTime LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu "
-    "ResidentSetSize_RAW MemoryUsage ExitCode ExitSignal ExitBySignal LastJobStatus RemoteWallClockTime ImageSize_RAW "
-    "MemoryProvisioned InteractiveJob NiceUser NumJobCompletions NumHolds NumShadowExceptions NumVacates "
-    "LastVacateTime LastHoldReason LastHoldReasonCode"
-)
-_SLOT = (
-    "Name Machine State Activity SlotType PartitionableSlot DynamicSlot BackfillSlot SlotID Start Absent Offline "
-    "Draining DrainReason LastDrainStartTime Cpus Memory GPUs TotalSlotCpus TotalSlotMemory TotalSlotGPUs "
-    "TotalCpus TotalMemory TotalGPUs MachineResources TotalLoadAvg GlobalJobId GPUs_DeviceName CUDADeviceName "
-    "Microarch Arch UtsnameRelease CondorVersion MyCurrentTime EnteredCurrentActivity NumDynamicSlotsTime "
-    "DetectedCpus"
-)
-_SCHEDD = (
-    "Name Machine MyAddress CondorVersion MyCurrentTime RecentDaemonCoreDutyCycle TotalJobAds TotalFlockedJobs "
-    "EffectiveFlockList"
-)
-_SHARE = "Name IsAccountingGroup AccountingGroup WeightedAccumulatedUsage AccumulatedUsage"
-PROJECTIONS: dict[Kind, list[str]] = {
-    "jobs": _JOB.split(),
-    "accounting": _JOB.replace(" Requirements ", " ").split(),
-    "nodes": _SLOT.split(),
-    "schedds": _SCHEDD.split(),
-    "fairshare": _SHARE.split(),
-}
-UNEVALUATED = ("requirements", "start", "requiregpus")  # These mean nothing without the other side of a match.

@@ -2,45 +2,45 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Container
 
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.htcondor import daemons
-from hpcvitals.schedulers.htcondor.ads import Ad, CutOff, from_json, from_long, without_banners
+from hpcvitals.schedulers.htcondor.ads import Ad
 from hpcvitals.schedulers.htcondor.answers import read_document
 from hpcvitals.schedulers.htcondor.document import MARK, SOURCES
+from hpcvitals.schedulers.htcondor.expressions import plain
 from hpcvitals.schedulers.htcondor.jobs import COMPLETED, REMOVED, STATES, read_jobs
+from hpcvitals.schedulers.htcondor.json_ads import from_json
+from hpcvitals.schedulers.htcondor.long_ads import from_long
 from hpcvitals.schedulers.htcondor.machines import read_machines
 from hpcvitals.schedulers.htcondor.shares import read_shares, unnumbered
 from hpcvitals.schedulers.interface import Damaged, Match, Reading, failure_of
 
-_CAUSES = r"(?P<why>(?:\n[A-Z_]+:\d+:.*)*)"
-_NO_SCHEDD = re.compile(r"(?m)^-- Failed to fetch ads from: (?P<address>\S+)(?: : (?P<name>\S+))?.*" + _CAUSES)
-_NO_LOCAL_SCHEDD = re.compile(r"(?m)^Error: Can't find address (?:of|for) (?:local )?schedd(?: (?P<name>\S+))?")
-_NO_COLLECTOR = re.compile(r"(?m)^Error: Couldn't contact the condor_collector on\s+(?P<name>\S+?)\.?\s")
-_NO_ANSWER = re.compile(r"(?m)^Error: communication error" + _CAUSES)
-_NO_NEGOTIATOR = re.compile(r"(?m)^condor_userprio: Can't locate negotiator.*")
+_CAUSES = r"(?P<why>(?:\n[ \t]*[A-Z_]+:\d+:.*)*)"
+_NO_SCHEDD = re.compile(r"(?m)^[ \t]*-- Failed to fetch ads from: (?P<address>\S+)(?: : (?P<name>\S+))?.*" + _CAUSES)
+_NO_LOCAL_SCHEDD = re.compile(r"(?m)^[ \t]*Error: Can't find address (?:of|for) (?:local )?schedd(?: (?P<name>\S+))?")
+_NO_COLLECTOR = re.compile(r"(?m)^[ \t]*Error: Couldn't contact the condor_collector on\s+(?P<name>\S+?)\.?\s")
+_NO_ANSWER = re.compile(r"(?m)^[ \t]*Error: communication error" + _CAUSES)
+_NO_NEGOTIATOR = re.compile(r"(?m)^[ \t]*condor_userprio: Can't locate negotiator.*")
 _ERRORS = (_NO_SCHEDD, _NO_LOCAL_SCHEDD, _NO_COLLECTOR, _NO_ANSWER, _NO_NEGOTIATOR)
 
-_ADS_BEGIN = re.compile(r'\s*(?:(?:\*\*\*|-- S).*\s*)?(?:[\[\]\s]*\{\s*"|\w+ = )')
-_ATTRIBUTE = re.compile(r'(?m)^(\w+) = |"([A-Z]\w*)"\s*:')
+# Below any banner: an array or an object, or two attributes in a row.
+_ADS_BEGIN = re.compile(rb'(?m)^[ \t]*+((?:\[\s*+(?:\]\s*+)?){0,9}\{\s*"|\w+ = .*\n\s*+\w+ = )')
+_ATTRIBUTE = re.compile(rb'(?m)^[ \t]*+(\w+) = |"(\w+)"\s*:')
+_HEAD = 200_000
+_QUEUE = "condor_q -allusers -global -json"
+_TABLES = {
+    rb"-- (?:Schedd|Submitter): |OWNER +BATCH_NAME +SUBMITTED |ID +OWNER +SUBMITTED +RUN_TIME +ST +PRI ": _QUEUE,
+    rb"Name +OpSys +Arch +State|Machine +Platform +Slots +Cpus|slot\d+(?:_\d+)?@\S+ +LINUX ": "condor_status -json",
+    rb"ID +OWNER +SUBMITTED +RUN_TIME +ST +COMPLETED": "condor_history -json",
+    rb"Last Priority Update": "condor_userprio -allusers -long",
+}
 _TYPES = {"job": "jobs", "machine": "nodes", "slot": "nodes", "startd": "startds", "scheduler": "statistics"}
-_ENV = rb"(?:\w+_)?env(?:ironment)?"
-_STRING = rb'"(?:[^"\\]++|\\.)*+'
-_ENV_IN_JSON = re.compile(rb'(?is)("' + _ENV + rb'"\s*:\s*)' + _STRING + rb'(?:"|\\?\Z)')
-_ENV_IN_LONG = re.compile(rb"(?im)^([ \t]*" + _ENV + rb" = )(?:" + _STRING + rb'";?\r?$|.*)')
-_ENV_IN_XML = re.compile(rb'(?is)(<a n="' + _ENV + rb'">).*?(?=</a>|\Z)')  # Not read, but a wrapper may print it.
 
 
-def scrub(data: bytes) -> bytes:
-    if b"<a n=" in data:
-        data = _ENV_IN_XML.sub(rb"\1", data)
-    if b'":' in data:
-        data = _ENV_IN_JSON.sub(rb'\1""', data)
-    return _ENV_IN_LONG.sub(rb'\1""', data) if b" = " in data else data
-
-
-def _kind(names: Ad | set[str]) -> str | None:
+def kind_of(names: Container[str]) -> str | None:
     """By its attributes, since a projection may leave MyType out."""
     if "jobstatus" in names and ("clusterid" in names or "globaljobid" in names):
         return "jobs"
@@ -56,27 +56,32 @@ def _kind(names: Ad | set[str]) -> str | None:
     return None
 
 
-def _opening(text: str) -> set[str]:
+def ads_begin(data: bytes) -> int | None:
+    return found.start(1) if (found := _ADS_BEGIN.search(data, 0, _HEAD // 4)) else None
+
+
+def _opening(data: bytes) -> set[str]:
     """The attribute names with which ads begin, if it holds ads."""
-    text = _NO_SCHEDD.sub("", text[:200_000])
-    return {(long or json).lower() for long, json in _ATTRIBUTE.findall(text)} if _ADS_BEGIN.match(text) else set()
+    found = () if (start := ads_begin(data)) is None else _ATTRIBUTE.findall(data[start:_HEAD])
+    return {(long or json).lower().decode() for long, json in found}
+
+
+def is_survey(data: bytes) -> bool:
+    return MARK in data[:40]
 
 
 def recognises(data: bytes) -> Match:
-    text = data[:200_000].decode(errors="replace")
-    failed = any(error.match(text.lstrip()) for error in _ERRORS)
-    return Match.SURE if failed or MARK in data[:40] or _kind(_opening(text)) else Match.NO
+    text = data[:5000].decode(errors="replace")
+    failed = any(error.search(text) for error in _ERRORS)
+    return Match.SURE if failed or is_survey(data) or kind_of(_opening(data)) else Match.NO
 
 
 def better_command(data: bytes) -> str | None:
-    text = data[:2000].decode(errors="replace")
-    if re.match(r"\s*-- (Schedd|Submitter): ", text) or _opening(text) & {"clusterid", "globaljobid"}:
-        return "condor_q -allusers -global -json"
-    if re.match(r"\s*Name +OpSys +Arch +State", text):
-        return "condor_status -json"
-    if re.match(r"\s*ID +OWNER +SUBMITTED +RUN_TIME +ST +COMPLETED", text):
-        return "condor_history -json"
-    return "condor_userprio -allusers -long" if text.startswith("Last Priority Update") else None
+    if _opening(data) & {"clusterid", "globaljobid"}:
+        return _QUEUE
+    return next(
+        (command for header, command in _TABLES.items() if re.search(rb"(?im)^[ \t]*+" + header, data[:32768])), None
+    )
 
 
 def _failures(text: str) -> list[Reading]:
@@ -96,8 +101,9 @@ def _failures(text: str) -> list[Reading]:
 def _read_kind(kind: str, ads: list[Ad], clock: Clock) -> Reading:
     if kind == "jobs":
         # Only a live queue stamps its ads with the time.
-        known = [ad for ad in ads if not ad.problem and ad.whole("jobstatus") in STATES]
-        ended = known and all(ad.whole("jobstatus") in (REMOVED, COMPLETED) and "servertime" not in ad for ad in known)
+        known = (ad for ad in ads if not ad.problem and plain(ad.values.get("jobstatus")) in STATES)
+        over = (ad.values["jobstatus"] in (REMOVED, COMPLETED) and "servertime" not in ad for ad in known)
+        ended = next(over, False) and all(over)
         return read_jobs(ads, "accounting" if ended else "jobs", clock)
     if kind == "statistics":
         return daemons.read_schedds(ads, clock)
@@ -106,21 +112,20 @@ def _read_kind(kind: str, ads: list[Ad], clock: Clock) -> Reading:
     return read_machines(ads, clock)
 
 
-def _read_ads(text: str, clock: Clock) -> list[Reading]:
-    if not (opening := _kind(_opening(text))):
+def _read_ads(data: bytes, clock: Clock) -> list[Reading]:
+    names, start = _opening(data), ads_begin(data)
+    if start is None or not (opening := kind_of(names)):
         return []
-    text = without_banners(text)
-    is_json = text.lstrip()[:1] in "[{"
-    try:
-        ads = from_json(text) if is_json else from_long(text)
-    except CutOff:
-        history = opening == "jobs" and "servertime" not in _opening(text) and "exitcode" in _opening(text)
-        raise Damaged("is cut off", "accounting" if history else opening.replace("startds", "nodes")) from None
+    history = opening == "jobs" and "servertime" not in names and "exitcode" in names
+    is_json = data[start] in b"[{"
+    ads = (from_json if is_json else from_long)(
+        data, start, "accounting" if history else opening.replace("startds", "nodes")
+    )
     kinds = defaultdict(list)
     for ad in ads:
-        my_type = (ad.text("mytype") or "").lower()
+        my_type = str(ad.values.get("mytype") or "").lower()
         if my_type in ("", "accounting") or my_type in _TYPES:  # `condor_status -any` has other daemons too.
-            if not (kind := _kind(ad)):
+            if not (kind := kind_of(ad.values)):
                 kind, ad.problem = _TYPES.get(my_type, opening), ad.problem or "the ad lacks its name or its state"
             kinds[kind].append(ad)
     readings = [_read_kind(kind, own, clock) for kind, own in kinds.items()]
@@ -130,17 +135,19 @@ def _read_ads(text: str, clock: Clock) -> list[Reading]:
 
 
 def read(output: Output, clock: Clock) -> list[Reading]:
-    if output.timeout is None and MARK in output.stdout[:40]:
+    if output.timeout is None and is_survey(output.stdout):
         return read_document(output.stdout, clock)
-    text, readings = output.stdout.decode(errors="replace"), []
+    data, readings = output.stdout, []
     if output.started and output.timeout is None:
         # condor_q can exit 0 with a schedd missing, and say so only on stderr.
-        readings = _failures(output.stderr.decode(errors="replace")) + _failures(text[:5000])
-        if "-- Failed to fetch" in text:
-            readings += _failures("\n".join(found[0] for found in _NO_SCHEDD.finditer(text, 5000)))
-            text = _NO_SCHEDD.sub("", text)
+        said = output.stderr.decode(errors="replace")
+        if b"-- Failed to fetch" in data:
+            text = data.decode(errors="replace")
+            said += "".join(f"\n{found[0]}" for found in _NO_SCHEDD.finditer(text))
+            data = _NO_SCHEDD.sub("", text).encode()
+        readings = _failures(said) + _failures(data[:5000].decode(errors="replace"))
         if readings or not failure_of(output):
-            readings += _read_ads(text, clock)
+            readings += _read_ads(data, clock)
     if readings:
         return readings
     if not output.source:

@@ -16,10 +16,10 @@ _NO_GROUP = "<none>"
 def unnumbered(ad: Ad) -> list[Ad]:
     """`condor_userprio -long` prints one ad, with each submitter's number after its attributes' names."""
     rows: dict[str, dict[str, Any]] = defaultdict(dict)
-    for name, value in ad.values.items():
-        if parts := re.fullmatch(r"(\D+)(\d+)", name):
+    for name, value in ad.whole_ad().items():
+        if parts := re.fullmatch(r"(\D+)([0-9]{1,9})", name):
             rows[parts[2]][parts[1]] = value
-    return [type(ad)(values, f"entry {number}") for number, values in rows.items()]
+    return [Ad(values, "entry", int(number) - 1) for number, values in rows.items()]
 
 
 def _share(ad: Ad) -> Share:

@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 
+from hpcvitals.schedulers.htcondor.attributes import PROJECTIONS, UNEVALUATED
 from hpcvitals.schedulers.htcondor.children import Children, Task
-from hpcvitals.schedulers.htcondor.document import MOST_HISTORY, PROJECTIONS, UNEVALUATED, Document, Kind, Part
+from hpcvitals.schedulers.htcondor.document import MOST_HISTORY, Document, Kind, Part
 from hpcvitals.schedulers.htcondor.expressions import NO_BINDINGS, is_expression, plain
 
 _DAY = 86400
@@ -51,7 +52,7 @@ def _evaluated(ad: Any, names: set[str]) -> dict[str, object]:
 
 
 def _store(part: Part, ads: list[Any]) -> None:
-    names = {name.lower() for name in PROJECTIONS[part.kind]}
+    names = set(PROJECTIONS[part.kind])
     part.ads = msgspec.Raw(json.dumps([_evaluated(ad, names) for ad in ads], separators=(",", ":")).encode())
 
 
@@ -61,7 +62,7 @@ def _ask_collector(part: Part) -> None:
     types = htcondor2.AdType
     ad_type = {"schedds": types.Schedd, "nodes": types.Startd, "fairshare": types.Accounting}[part.kind]
     constraint = _ABSENT_TOO if part.kind == "nodes" else "true"
-    _store(part, htcondor2.Collector(part.daemon).query(ad_type, constraint, PROJECTIONS[part.kind]))
+    _store(part, htcondor2.Collector(part.daemon).query(ad_type, constraint, list(PROJECTIONS[part.kind])))
 
 
 def _ask_schedd(advertised: dict[str, Any], window: float, part: Part) -> None:
@@ -70,7 +71,7 @@ def _ask_schedd(advertised: dict[str, Any], window: float, part: Part) -> None:
 
     location = classad2.ClassAd({"MyType": "Scheduler", "Name": part.daemon})
     location["MyAddress"], location["CondorVersion"] = advertised["myaddress"], advertised["condorversion"]
-    schedd, projection = htcondor2.Schedd(location), PROJECTIONS[part.kind]
+    schedd, projection = htcondor2.Schedd(location), list(PROJECTIONS[part.kind])
     if part.kind == "jobs":
         _store(part, schedd.query("true", projection))
         with suppress(htcondor2.HTCondorException, KeyError):

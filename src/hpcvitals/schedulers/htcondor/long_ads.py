@@ -1,0 +1,123 @@
+"""Ads as `-long` prints them."""
+
+import re
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from hpcvitals.schedulers.htcondor.ads import Ad
+from hpcvitals.schedulers.htcondor.projection import projection_of, sample_of
+from hpcvitals.schedulers.interface import Damaged
+from hpcvitals.schedulers.lines import Lines
+
+_WORDS = {"true": True, "false": False, "undefined": None, "error": None}
+_STRING = re.compile(r'"((?:[^"]|(?<=\\)")*+)"')
+_ANY_ATTRIBUTE = re.compile(rb"(?m)^\w+ = .*")
+_BANNER = re.compile(rb"\n(?:\*\*\*|-- (?:Schedd|Submitter):).*")
+_UNTIDY = re.compile(r"\n(?:[ \t]|\*\*\*|-- S)")
+_DOUBLE_SPACED = re.compile(rb"\n*(?:\w+ = .*\n\n){3}")
+_SENTENCES = re.compile(rb"(?=[^=]*(?:\w[ ,.!?]+\w|[,.!?]))[^=]*")
+_TEXT = re.compile(rb"[^\n]")
+_NO_PROJECTION = 25  # More attributes than anyone names by hand.
+_MOST_REMEMBERED = 200_000
+
+
+def _value(text: str) -> Any:
+    if text[:1] == '"':
+        if text.count('"') == 2 and text[-1] == '"':
+            return text[1:-1]
+        if string := _STRING.fullmatch(text):
+            return string[1].replace('\\"', '"')  # This syntax escapes nothing else.
+    elif text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    elif text.lstrip("-")[:1].isdigit():
+        with suppress(ValueError):
+            return int(text) if text.lstrip("-").isdigit() else float(text)
+    return f"/Expr({text})/"
+
+
+class _Attributes(dict[bytes, tuple[str, Any]]):
+    """The name and value on each line. Most lines recur in many ads."""
+
+    def __missing__(self, line: bytes) -> tuple[str, Any]:
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
+        name, _, text = line.decode(errors="replace").partition(" = ")
+        attribute = self[line] = name.lower(), _value(text.strip())
+        return attribute
+
+
+def _any_of(words: list[str]) -> str:
+    """A pattern that tests each letter once, where plain alternatives would try every word at every line."""
+    if len(words) == 1:
+        return words[0]
+    branches = [first + _any_of([w[1:] for w in group]) for first, group in groupby(sorted(words), lambda w: w[0])]
+    return f"(?:{'|'.join(branches)})" if len(branches) > 1 else branches[0]
+
+
+class _Text:
+    def __init__(self, data: bytes, sample: str) -> None:
+        self._data, self._lines, self._attribute = data, Lines(data), _Attributes().__getitem__
+        self._spans: list[tuple[int, int]] = []
+        self.names, spellings = projection_of(sample)
+        words = [f"{spelling} = " for spelling in spellings if len(spelling) < 100] or ["MyType = "]
+        self._wanted = re.compile(rf"\n({_any_of(words)}.*)".encode())
+
+    def ad(self, start: int, end: int) -> Ad:
+        self._spans.append((start, end))
+        text = b"\n" + self._data[start:end]
+        whole = text.count(b"\n") <= text.count(b" = ")
+        values = dict(map(self._attribute, self._wanted.findall(text)))
+        return Ad(values, self, len(self._spans) - 1, None if whole else "the ad has a line that is not an attribute")
+
+    def whole(self, index: int) -> dict[str, Any]:
+        return dict(map(self._attribute, _ANY_ATTRIBUTE.findall(self._data[slice(*self._spans[index])])))
+
+    def position(self, index: int) -> str:
+        return f"line {self._lines.at(self._spans[index][0])}"
+
+
+def _stops_short(ads: list[Ad], last_line: bytes) -> bool:
+    """Whether the last ad, which no blank line ends, lacks its end. `last_line` is one with no line break."""
+    if last_line:
+        value = last_line.partition(b" = ")[2].strip()
+        if not value or value.count(b"(") > value.count(b")") or value.replace(b'\\"', b"").count(b'"') % 2:
+            return True
+    names = list(ads[-1].whole_ad())
+    in_order = [name[0] for name in names] == sorted(name[0] for name in names)
+    if len(ads) > 1 and next(reversed(ads[-2].whole_ad()), "") in names:
+        return bool(last_line) and not in_order and len(names) < len(ads[-2].whole_ad()) * 0.8
+    if len(ads) > 1 or not names:
+        return True
+    # Newer tools sort the names, and a whole ad has User, UpdateSequenceNumber or Weighted... near its end.
+    return names[-1] < "u" if len(names) >= _NO_PROJECTION and in_order else False
+
+
+def _tidied(data: bytes, start: int) -> bytes:
+    """Without indentation and banners. Each line keeps its number."""
+    return b"\n" * data.count(b"\n", 0, start) + _BANNER.sub(b"\n", re.sub(rb"\n[ \t]+", b"\n", data[start:]))
+
+
+def _spans(data: bytes, start: int) -> list[tuple[int, int]]:
+    spans = []
+    while text := _TEXT.search(data, start):
+        start = end if (end := data.find(b"\n\n", text.start())) >= 0 else len(data) - data.endswith(b"\n")
+        spans.append((text.start(), start))
+    return spans
+
+
+def from_long(data: bytes, start: int, source: str) -> list[Ad]:
+    """`source` is what damage would spoil."""
+    if _UNTIDY.search(sample := sample_of(data)):
+        data, start = _tidied(data, start), 0
+    if _DOUBLE_SPACED.match(data, start):
+        data, start = data[start:].replace(b"\n\n", b"\n"), 0
+    text, spans = _Text(data, sample), _spans(data, start)
+    while spans and _SENTENCES.fullmatch(data[slice(*spans[-1])][:500]):  # What someone wrote below the output.
+        spans.pop()
+    ads = [text.ad(*span) for span in spans]
+    # The tools end each ad with a blank line, but an editor may have trimmed the last.
+    ended = not ads or data.startswith(b"\n\n", spans[-1][1])
+    if not ended and _stops_short(ads, data[data.rfind(b"\n") + 1 :]):
+        raise Damaged("is cut off", source)
+    return ads
