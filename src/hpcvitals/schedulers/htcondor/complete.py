@@ -30,6 +30,11 @@ def _complete_services(draft: Draft) -> None:
         for name, source in draft.sources.items():
             if source.silent_service == COLLECTOR:
                 draft.sources[name] = replace(source, silent_service=named)
+    shares, nodes = draft.sources.get("fairshare"), draft.sources.get("nodes")
+    if (
+        shares and nodes and shares.status == "failed" and not shares.silent_service
+    ):  # The collector locates its daemon.
+        draft.sources["fairshare"] = replace(shares, silent_service=nodes.silent_service)
     answered = {job.submit_host for r in draft.readings if r.source == "jobs" for job in r.jobs}
     answered |= {name for name, own in views.items() if any(view.responding for view in own)}
     services = [_judged(views[name], name in answered) for name in sorted(views)]
