@@ -76,7 +76,7 @@ def test_node_black_hole(
         fail(
             f"eats jobs: {len(eaten):,} of the {len(here.ended):,} that ended there in {the_last(cluster.window)} "
             f"({percentage(len(eaten), len(here.ended))}) failed within {seconds:g} s of starting, "
-            f"{main_cause(eaten)}; they were of {count(len(here.users), 'user')} ({listing(sorted(here.users), 3)})",
+            f"{main_cause(eaten)}; they were of {count(len(here.users), 'user')}",
             cause=f"eat jobs: at least {percent:g}% failed within {seconds:g} s of starting",
             caused_by=its_state(node),
             extent=[job.id for job in eaten],
