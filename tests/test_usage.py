@@ -192,6 +192,7 @@ def test_a_saved_accounting_file_alone_names_nodes_and_users_and_counts_a_retrie
         ("user_failing_jobs", "cy", "warning"),
     }
     assert "20 of 20 jobs" in done.out
+    assert "mostly on n1" in (tmp_path / "hpcvitals-out/report.html").read_text()
 
 
 @pytest.fixture
