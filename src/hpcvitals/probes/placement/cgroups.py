@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 class Layout(NamedTuple):
     globs: tuple[str, ...]  # For `find -path`, which does not look below a match.
-    pattern: str  # Has the group `job`, and may have `task` and `node`.
+    pattern: str  # Has the group `job`, and may have `node`.
     opaque: bool = False
     reused: bool = False
 
@@ -20,8 +20,8 @@ LAYOUTS = (
     Layout(("*/slurm*/uid_*/job_*",), r"slurm(?:_(?P<node>[^/]+))?/uid_\d+/job_(?P<job>\d+)"),
     Layout(("*slurmstepd.scope/*",), _SCOPE + r"/job_(?P<job>\d+)"),
     Layout((), _SCOPE + r"/(?P<job>s[0-9A-Z]{13})", opaque=True),
-    # PBS's cgroups hook. On v2 a number after the dot is an array index.
-    Layout((), r"pbs_jobs\.service/jobs/(?P<job>\d+)\.(?P<index>\d+)"),
+    # PBS's cgroups hook. On v2 a number may follow the dot, in place of the server.
+    Layout((), r"pbs_jobs\.service/jobs/(?P<job>\d+\.\d+)"),
     Layout(("*/pbs*.service/job*/*",), r"pbs\w*\.service/job(?:id|s)/" + _PBS_ID),
     Layout(("*/torque/*",), "torque/" + _PBS_ID),
     # Grid Engine's JOB.TASK.
@@ -49,12 +49,11 @@ def job_of(path: str) -> Found | None:
     """The job whose cgroup is, or holds, `path`."""
     if "/user.slice/" in path:  # Users name the cgroups there themselves.
         return None
-    for layout, pattern in _PATTERNS:
-        if match := pattern.search(path):
-            named = match.groupdict()
-            index = f"[{named['index']}]" if named.get("index") else ""
-            return Found(named["job"] + index, named.get("node"), layout)
-    return None
+    matches = [(match, layout) for layout, pattern in _PATTERNS if (match := pattern.search(path))]
+    if not matches:
+        return None
+    match, layout = min(matches, key=lambda item: item[0].start())  # A job may run a scheduler of its own.
+    return Found(match["job"], match.groupdict().get("node"), layout)
 
 
 def is_service(path: str) -> bool:

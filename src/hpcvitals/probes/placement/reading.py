@@ -90,7 +90,9 @@ def _groups(records: _Records, names: set[str | None] | None) -> tuple[JobGroup,
     """One for each job that is there in the second sample, though v1 has a directory for each controller."""
     earlier = set()
     groups: dict[str, JobGroup] = {}
-    for sample, cpus, path in records["group"]:
+    # Where the tree is mounted out of sight, its processes still name their cgroups.
+    named = [[sample, "-", path] for _, path in records["path"] for sample in "12"]
+    for sample, cpus, path in records["group"] + named:
         if not (found := job_of(path)) or (names and found.node not in names):
             continue
         if sample == "1":

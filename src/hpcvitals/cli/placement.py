@@ -1,0 +1,179 @@
+"""hpcvitals show placement."""
+
+import getpass
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from hpcvitals.cli.checks import validate_inventory
+from hpcvitals.cli.core_drawing import draw
+from hpcvitals.cli.printing import print_rows
+from hpcvitals.cli.progress import capture, progress
+from hpcvitals.cli.saved_numactl import numactl_views
+from hpcvitals.errors import InputError, suggest
+from hpcvitals.loading import Origin, load
+from hpcvitals.loading.machines import node_matcher
+from hpcvitals.loading.probing import probe_here, probed
+from hpcvitals.model import SOURCES, Cluster, Job, Node, Probe
+from hpcvitals.plugin.views.cores import job_view, node_view
+from hpcvitals.probes.placement.occupancy import occupancies, probes_of
+from hpcvitals.results import EXIT_CODES
+from hpcvitals.results.placement import PlacementView
+from hpcvitals.text import count, fold, listing, natural_key, printable
+
+_MOST_DRAWN = 8  # Nodes of one job.
+_MOST_ROWS = 16
+_KEYS = ["node", "numa", "core", "cpu", "state", "jobs", "busy", "threads"]
+
+_Drawings = tuple[list[PlacementView], list[str]]  # And what could not be drawn.
+
+
+def _trouble(probe: Probe | None, cluster: Cluster) -> str | None:
+    if probe is None:
+        return "was not probed when the snapshot was recorded, which takes --probe"
+    if probe.name in occupancies(cluster):
+        return None
+    if probe.problem or not probe.placement:
+        return f"could not be probed: {probe.problem or 'its processes could not be listed in time'}"
+    return f"could not be probed: {probe.placement.problem or probe.placement.gap}"
+
+
+def _local(options: Namespace) -> _Drawings:
+    """No scheduler is asked, so a job goes by the name of its cgroup."""
+    probe = probe_here()
+    cluster = Cluster(name="", scheduler="", now=probe.taken_at or datetime.now(UTC), probes=(probe,))
+    if trouble := _trouble(probe, cluster):
+        raise InputError(f"this machine {trouble}")
+    inside = occupancies(cluster)[probe.name]
+    if options.job:
+        chosen = [tenant for tenant in inside.tenants if tenant.name == options.job]
+    elif options.user:
+        chosen = [tenant for tenant in inside.tenants if tenant.user == options.user]
+    else:
+        chosen = [tenant for tenant in inside.tenants if any(process.ours for process in tenant.processes)]
+    if not chosen and (options.job or options.user):
+        wanted = f"job {options.job}" if options.job else f"a job of {options.user}"
+        present = listing([tenant.name for tenant in inside.tenants]) or "none"
+        raise InputError(f"this machine has no cgroup of {wanted}; it has {present}")
+    return [job_view(inside, chosen[0], _MOST_ROWS) if chosen else node_view(inside)], []
+
+
+def _need(source: str, clusters: list[Cluster]) -> None:
+    """What was not found may be in the data that is missing."""
+    for found in (cluster.source(source) for cluster in clusters):
+        if found.status != "ok":
+            raise InputError(f"could not read {SOURCES[source]}: {found.detail}")
+
+
+def _find_node(name: str, clusters: list[Cluster]) -> tuple[int, Node]:
+    for position, cluster in enumerate(clusters):
+        match = node_matcher(cluster.nodes)(name)
+        if node := cluster.node(match) or next(iter(cluster.parts_of(match)), None):
+            return position, node
+    _need("nodes", clusters)
+    names = [node.name for cluster in clusters for node in cluster.nodes]
+    raise InputError(f"there is no node {name}; {suggest(name, names)}")
+
+
+def _find_job(options: Namespace, clusters: list[Cluster]) -> tuple[int, Job]:
+    user = options.user or getpass.getuser()
+    wanted = options.job
+
+    def meant(job: Job) -> bool:
+        return wanted in (job.id, job.array_id, *job.aliases) if wanted else job.user == user
+
+    found = [(position, job) for position, cluster in enumerate(clusters) for job in cluster.jobs if meant(job)]
+    started = [(at, job) for at, job in found if job.nodes and (job.state == "running" or wanted)]
+    if started:
+        return min(started, key=lambda item: (item[1].id != wanted, natural_key(item[1].id)))
+    _need("jobs", clusters)
+    if not wanted:
+        raise InputError(f"{user} has no running job: give --job, --user, --node or --local")
+    if found:
+        raise InputError(f"job {wanted} is {found[0][1].state}, and has no cores yet")
+    ended = any(job.id == wanted for cluster in clusters for job in cluster.history)
+    raise InputError(f"job {wanted} has ended" if ended else f"there is no job {wanted}")
+
+
+def _from_cluster(options: Namespace) -> _Drawings:
+    origin = Origin.from_options(options)
+    origin.probe = False  # Only the nodes in question are probed.
+    validate_inventory(origin.site, options.checks)
+    with progress() as say:
+        recordings = capture(origin, say)
+        clusters = [target.cluster for target in load(recordings, origin)]
+        position, subject = _find_node(options.node, clusters) if options.node else _find_job(options, clusters)
+        cluster = clusters[position]
+        if isinstance(subject, Job):
+            _need("nodes", [cluster])
+        nodes = cluster.nodes_of(subject) if isinstance(subject, Job) else [subject]
+        if origin.live:
+            say(f"Probing {fold((node.name for node in nodes), 60)}")
+            cluster = load([probed(recordings[position], origin, [node.name for node in nodes])], origin)[0].cluster
+    troubles: dict[str, list[str]] = {}
+    for node in nodes:
+        if trouble := _trouble(cluster.probe(node), cluster):
+            troubles.setdefault(trouble, []).append(node.name)
+    failures = [f"{fold(names, 60)} {trouble}" for trouble, names in troubles.items()]
+    seen = occupancies(cluster)
+    if isinstance(subject, Node):
+        probe = cluster.probe(subject)
+        return ([node_view(seen[probe.name])] if probe and not failures else []), failures
+    insides = [seen[probe.name] for probe in probes_of(subject, cluster) if probe.name in seen]
+    views = [job_view(i, i.by_job[subject.id], _MOST_ROWS) for i in insides if subject.id in i.by_job]
+    if absent := [inside.name for inside in insides if subject.id not in inside.by_job]:
+        remark = f"Job {subject.id} has no cgroup, and no process that is surely its own, on {fold(absent, 60)}."
+        # As on the other nodes of a batch job that has started no step. With nothing else to draw, draw the node.
+        views = views or [node_view(seen[absent[0]])]
+        views[0].remarks.append(remark)
+    return views, failures if views or failures else [f"job {subject.id} is on no node that the scheduler lists"]
+
+
+def _rows(view: PlacementView) -> Iterator[dict[str, Any]]:
+    jobs = {holder.key: holder.job for holder in view.holders if holder.job}
+    for node in view.numa:
+        for core in node.cores:
+            for cpu in core:
+                held = tuple(jobs[key] for key in cpu.keys if key in jobs)
+                values = (view.node, node.id, core[0].id, cpu.id, cpu.state, held, cpu.busy, cpu.threads)
+                yield dict(zip(_KEYS, values, strict=True))
+
+
+def _at_fault(view: PlacementView) -> bool:
+    return "crowded" in view.legend or "shared" in view.legend
+
+
+def _draw_all(views: list[PlacementView], sampled: bool) -> None:
+    views = sorted(views, key=lambda view: not _at_fault(view))
+    most = _MOST_DRAWN if sampled else len(views)
+    for position, view in enumerate(views[:most]):
+        print(end="\n" * bool(position))
+        draw(view, sampled)
+    if rest := views[most:]:
+        faults = f"{sum(map(_at_fault, rest)) or 'none'} of them crowded or shared"
+        names = fold((view.node for view in rest), 60)
+        print(printable(f"Not drawn: {count(len(rest), 'more node')} ({names}), {faults}. --format csv has them all."))
+
+
+def show_placement(options: Namespace) -> int:
+    chosen = [f"--{name}" for name in ("job", "user", "node") if getattr(options, name)]
+    if len(chosen) > 1:
+        raise InputError(f"give only one of {' and '.join(chosen)}")
+    if options.local and (options.node or options.snapshot):
+        raise InputError(f"--local reads this machine, and cannot go with --{'node' if options.node else 'snapshot'}")
+    saved = numactl_views(options.snapshot or ())
+    if saved and chosen:
+        raise InputError(f"{chosen[0]} does not apply to saved numactl output, which names no job, user or node")
+    views, failures = (saved, []) if saved else _local(options) if options.local else _from_cluster(options)
+    if not views:
+        raise InputError(failures[0])
+    if options.format == "table":
+        _draw_all(views, sampled=not saved)
+    else:
+        print_rows([row for view in views for row in _rows(view)], _KEYS, _KEYS, options.format)
+    sys.stdout.flush()
+    for failure in failures:
+        print(f"hpcvitals: {printable(failure)}", file=sys.stderr)
+    return EXIT_CODES["unknown" if failures else "ok"]
