@@ -147,7 +147,14 @@ def test_damaged_output_is_a_problem_and_never_an_exception():
     assert all(read_placement(text[:cut], "n1").problem for cut in range(len(text) - 1))
     lines = text.splitlines()
     for position, line in enumerate(lines):
-        for damage in ("", line.split()[0], line[:-3], line + " 9", line.replace("0", "-9e999"), line.replace("1", "9" * 30)):
+        for damage in (
+            "",
+            line.split()[0],
+            line[:-3],
+            line + " 9",
+            line.replace("0", "-9e999"),
+            line.replace("1", "9" * 30),
+        ):
             placement = read_placement("\n".join([*lines[:position], damage, *lines[position + 1 :]]), "n1")
             assert placement.problem or placement.cores
 

@@ -51,6 +51,8 @@ def read_placement(text: str, node_name: str) -> Placement:
 def _placement(records: _Records, node_name: str) -> Placement:
     cores = _cores(records)
     cpus = frozenset(cpu for core in cores for cpu in core)
+    if not cpus:
+        raise ValueError("no CPU is online")
     daemons = sum(row[-1] == "slurmd" and row[1] == "0" for row in records["process"])
     reader = _Reader(records, cpus)
     # With one slurmd, every prefix is this node's, whatever name we know it by.
