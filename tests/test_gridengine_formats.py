@@ -15,14 +15,18 @@ from tests.test_gridengine import recorded
 TABLE = "HOSTNAME ARCH NCPU {} MEMTOT MEMUSE SWAPTO SWAPUS\n----\nglobal - - - - - - -\n"
 
 
-@pytest.fixture
-def read(tmp_path):
+def reader(tmp_path):
     def read(*texts):
         for number, text in enumerate(texts):
             (tmp_path / str(number)).write_bytes(text if isinstance(text, bytes) else text.encode())
         return read_cluster(*(tmp_path / str(number) for number in range(len(texts))))
 
     return read
+
+
+@pytest.fixture
+def read(tmp_path):
+    return reader(tmp_path)
 
 
 def tags(**values):
@@ -41,11 +45,13 @@ def qstat(*instances, waiting=""):
     return f"<job_info><queue_info>\n{''.join(instances)}</queue_info><job_info>{waiting}</job_info></job_info>"
 
 
-def record(number=1, scale=1, failed=0, status=0, cpu=5, category="NONE", part="NONE", start=1700000010):
+def record(number=1, scale=1, failed=0, status=0, cpu=5, category="NONE", part="NONE", start=1700000010, **more):
+    host, pe, slots = more.get("host", "n1"), more.get("pe", "NONE"), more.get("slots", 1)
+    waited_for = more.get("waited_for", cpu)
     times = ":".join(str(moment * scale) for moment in (1700000000, start, start + 60))
     return (
-        f"all.q:n1:lab:ann:sim:{number}:sge:0:{times}:{failed}:{status}:60:{'0:' * 17}"
-        f"NONE:dept:NONE:1:0:{cpu}:0:0:{category}:0.000000:{part}:2048:0:0\n"
+        f"all.q:{host}:lab:ann:sim:{number}:sge:0:{times}:{failed}:{status}:60:{waited_for}:0:1:{'0:' * 14}"
+        f"NONE:dept:{pe}:{slots}:0:{cpu}:0:0:{category}:0.000000:{part}:2048:0:0\n"
     )
 
 

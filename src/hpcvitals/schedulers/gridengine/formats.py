@@ -48,11 +48,11 @@ _SILENT = re.compile(r"unable to (send message to|contact) qmaster|failed receiv
 _SUMMARY = _line(rb"<cluster_queue_summary>")
 _HEAD = 32768  # Room for a banner.
 _TOO_LITTLE = {
+    _line(rb"(?i:HOSTNAME +ARCH +NCPU )|\S+ +lx\d*-\w+ +\d+ "): "qhost -xml -j -q -F",
     _line(rb"(?i:job-ID +prior |queuename +qtype |CLUSTER QUEUE +CQLOAD)"): qstat_table.WHOLE_LISTING,
     _line(rb"\d+ +\d\.\d{5} +\S+ +\S+ +[A-Za-z]+ +\d\d/\d\d/\d{4} "): qstat_table.WHOLE_LISTING,
     _line(rb"\S+@\S+ +[BIPC]+ +\d+/\d+/\d+ "): qstat_table.WHOLE_LISTING,
     _SUMMARY: qstat_table.WHOLE_LISTING,
-    _line(rb"(?i:HOSTNAME +ARCH +NCPU )|\S+ +lx\d*-\w+ +\d+ "): "qhost -xml -j -q -F",
     _line(rb"={20,}\s+job_number: "): "qstat -xml -j '*'",
     _line(rb"Total System Usage"): "qacct -j",
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from html import unescape
 from itertools import pairwise
+from typing import Any
 
 from lxml import etree
 
@@ -26,8 +27,11 @@ class _Nothing:
 
 
 def _is_well_formed(data: bytes, start: int, end: int) -> bool:
-    parser = etree.XMLParser(target=_Nothing(), resolve_entities=False, no_network=True, load_dtd=False)  # type: ignore[call-overload]
+    safely: dict[str, Any] = {"resolve_entities": False, "no_network": True, "load_dtd": False}
+    parser = etree.XMLParser(target=_Nothing(), **safely)  # type: ignore[call-overload]
     try:
+        # Only a parser that builds elements limits their depth. Depth costs a scan nothing, so the start will do.
+        etree.XMLParser(**safely).feed(data[start : min(start + _PORTION // 4, end)])
         for at in range(start, end, _PORTION):
             parser.feed(data[at : min(at + _PORTION, end)])
         parser.close()
