@@ -210,6 +210,8 @@ def test_user_wasting_walltime(
     `limit_minutes` or less, are left out.
     """
     recent = recent_by_user(cluster).get(user.name, [])
+    if not outcomes_told(recent):
+        pytest.skip("it was not reported how jobs ended")
     chosen = [job for job in recent if job.outcome == "completed" and not job.default_limit]
     timed = [(job, part) for job in chosen if (part := time_efficiency(job)) is not None]
     if chosen and not timed:

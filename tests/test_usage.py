@@ -65,6 +65,7 @@ def found(results):
         ),
         ("user_wasting_walltime", ended(20, **WASTES_TIME | {"elapsed": ZERO})),
         ("user_wasting_walltime", ended(20, time_limit=None)),
+        ("user_wasting_walltime", ended(20, outcome="unknown", **WASTES_TIME)),
         ("user_failing_jobs", ended(30, outcome="unknown") + ended(1, outcome="cancelled")),
         ("node_black_hole", [n(), *ended(30, outcome="unknown"), *ended(1, outcome="cancelled")]),
         ("node_black_hole", [n(), *hole(on="")]),
