@@ -1,7 +1,7 @@
 """Slurm 20.11 to 26.05."""
 
 from hpcvitals.schedulers.interface import Scheduler
-from hpcvitals.schedulers.slurm import complete, daemons_text, formats, questions
+from hpcvitals.schedulers.slurm import complete, daemons_text, excerpts, formats, questions
 
 SLURM = Scheduler(
     name="slurm",
@@ -14,6 +14,9 @@ SLURM = Scheduler(
     better_command=formats.better_command,
     read=lambda output, clock: [formats.read(output, clock)],
     complete=complete.complete,
+    # FreeMem counts the page cache as used, and only sstat, one job at a time, tells what a running job uses.
+    lacks=frozenset({"job_details", "node.memory_used", "job.cpu_time", "job.memory_used"}),
+    excerpts=excerpts.excerpts,
     zone_of=daemons_text.zone_of,
     remedies={
         "show_node": "scontrol show node {}",

@@ -1,4 +1,4 @@
-"""`sacct -P`."""
+"""sacct as text."""
 
 import re
 from contextlib import suppress
@@ -9,12 +9,14 @@ from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Reading
 from hpcvitals.schedulers.slurm import values
 from hpcvitals.schedulers.slurm.attempts import Accounting
-from hpcvitals.schedulers.slurm.job_states import Identity, Meaning, meaning
+from hpcvitals.schedulers.slurm.job_states import Meaning, meaning, shown_identity
 from hpcvitals.schedulers.slurm.jobs import Fields, kinds_by, make_job, make_kind
-from hpcvitals.schedulers.slurm.tables import Header, rows
+from hpcvitals.schedulers.slurm.ruled import Ruler, ruled_rows
+from hpcvitals.schedulers.slurm.tables import CUT, Header, rows
 from hpcvitals.schedulers.slurm.usage import Step, with_usage
 from hpcvitals.schedulers.slurm.values import duration, given, integer, measured
 
+SACCT = "sacct -a -P -o JobID,User,State,ExitCode,Start,End,NodeList,JobName"
 _TOTAL_MEMORY = re.compile(r",mem=([^,]+)")
 _TOTAL_CPU = re.compile(r",cpu=([^,]+)")
 
@@ -30,13 +32,6 @@ def recorded_meaning(state: str, has_ended: bool, has_nodes: bool) -> Meaning:
 def recorded_hold(reason: str | None) -> str | None:
     """Accounting keeps the last reason for which a job was blocked."""
     return reason if reason and reason.startswith(("JobHeld", "JobHold")) else None
-
-
-def _identity(text: str) -> Identity:
-    array, underscore, tasks = text.partition("_")
-    if underscore:
-        return Identity(text, values.task_count(tasks.strip("[]")), array)
-    return Identity(text, coupled="+" in text)
 
 
 def _requested_memory(text: str | None, cpus: int | None, nodes: int | None) -> int | None:
@@ -85,7 +80,7 @@ def _job(job_id: str, row: Fields, clock: Clock) -> Job:
     return make_job(
         _kind(row, ended is not None, nodes is not None),
         clock,
-        _identity(job_id),
+        shown_identity(job_id),
         name=get("jobname"),
         user=given(get("user")),
         group=given(get("group")),
@@ -119,16 +114,21 @@ def _step(name: str, row: Fields, clock: Clock) -> Step:
     return Step(name, started, ended, largest, all_tasks or None, measured(get("maxvmsize")), sampled)
 
 
-def read_sacct(text: str, header: Header, clock: Clock) -> Reading:
+def read_sacct(text: str, header: Header | Ruler, clock: Clock) -> Reading:
     if "state" not in header.columns:
         raise Damaged("has no State column: add State to sacct's --format", "accounting")
     reading = Accounting("accounting")
     attempts: list[tuple[Job, list[Step]]] = []
     steps_of: dict[str, list[Step]] = {}  # Those of each job's latest attempt.
     seen = set()
-    for line, row in rows(text, header, reading):
+    table = rows(text, header, reading) if isinstance(header, Header) else ruled_rows(text, header, reading, SACCT)
+    for line, row in table:
         job_id, _, step = (row.get("jobid") or row.get("jobidraw", "")).strip().partition(".")
         try:
+            if job_id.endswith(CUT) and "[" not in job_id:
+                if row.get("partition") or row.get("user"):  # A step has neither.
+                    raise ValueError(f"the job id {job_id} is cut short; save `{SACCT}` instead")
+                continue
             if not step:
                 if job_id in seen:
                     steps_of[job_id] = []

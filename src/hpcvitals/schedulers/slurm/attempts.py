@@ -72,14 +72,12 @@ def complete_attempts(draft: Draft) -> None:
         if job.id not in records and job.outcome != "node_failed":
             continue
         record, earlier = records.get(job.id, (job, []))
-        if record is not job and _same_attempt(job, record):
-            job = replace(
-                job,
-                cpu_time_partial=record.cpu_time_partial,
-                holds=job.holds or record.holds,
-                lost_on=job.lost_on or record.lost_on,
-            )
-        elif record is not job:  # What it used then was merged in, and says nothing of this attempt.
-            job = replace(job, cpu_time=None, memory_used=None, memory_used_total=None, virtual_memory_used=None)
+        retried = record is not job and not _same_attempt(job, record)
+        if retried:
             earlier = [*earlier, record]
+        elif record is not job:
+            holds, lost_on = job.holds or record.holds, job.lost_on or record.lost_on
+            job = replace(job, cpu_time_partial=record.cpu_time_partial, holds=holds, lost_on=lost_on)
+        if retried or job.state != "ended":  # The figures are of another attempt, or only of the steps that are over.
+            job = replace(job, cpu_time=None, memory_used=None, memory_used_total=None, virtual_memory_used=None)
         draft.jobs[position] = _with_past(job, earlier, nodes) if earlier or job.outcome == "node_failed" else job

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from datetime import datetime
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -16,6 +17,8 @@ from hpcvitals.schedulers.slurm.node_states import KNOWN_STATES
 from hpcvitals.schedulers.slurm.policies import apply_policies
 from hpcvitals.schedulers.slurm.scontrol_nodes import overtime
 from hpcvitals.schedulers.slurm.services import complete_services
+from hpcvitals.schedulers.slurm.sinfo_table import complete_from_tables
+from hpcvitals.schedulers.slurm.tables import CUT
 from hpcvitals.text import count, duration, fold
 
 _PRIVATE = {
@@ -52,6 +55,19 @@ def _reconsidered(job: Job, queues: dict[str, Queue]) -> Job:
     if reason == "PartitionNodeLimit" and known:
         return replace(job, wait="nodes_unavailable", obstacle=None)
     return job
+
+
+def _complete_queue_names(draft: Draft) -> None:
+    """A name that a table cut short is whole again if only one partition begins so."""
+    if all(reading.trust > 0 for reading in draft.readings):
+        return
+
+    @cache
+    def whole(name: str) -> str:
+        fitting = [queue.name for queue in draft.queues if name.endswith(CUT) and queue.name.startswith(name[:-1])]
+        return fitting[0] if len(fitting) == 1 else name
+
+    draft.jobs = [replace(job, queues=tuple(map(whole, job.queues))) for job in draft.jobs]
 
 
 def _complete_jobs(draft: Draft) -> None:
@@ -112,7 +128,7 @@ def _note_unseen_nodes(draft: Draft) -> None:
             if failed
             else replace(source, detail=detail)
         )
-    elif strange := [node.name for node in draft.nodes if not KNOWN_STATES.intersection(node.flags)]:
+    elif strange := [node.name for node in draft.nodes if node.flags and KNOWN_STATES.isdisjoint(node.flags)]:
         source = replace(
             source, detail=f"the state of {fold(strange, most=80)} is new to hpcvitals, and was taken for up"
         )
@@ -136,12 +152,15 @@ def _note_private_data(draft: Draft, user: str | None) -> None:
 
 def complete(draft: Draft, recording: Recording) -> None:
     draft.name, draft.version = draft.facts.get("ClusterName"), draft.facts.get("SLURM_VERSION")
-    if draft.queues and "queues" not in draft.sources:  # They came with sinfo's groups.
-        draft.sources["queues"] = Source(name="queues")
+    if draft.queues and "queues" not in draft.sources:  # They came with sinfo's nodes.
+        stateless = all(queue.state is None for queue in draft.queues)
+        draft.sources["queues"] = Source(name="queues", detail="only names and members" if stateless else None)
     minutes = draft.facts.get("OverTimeLimit", "").partition(" ")[0]
     if (minutes.isdecimal() and len(minutes) < 9) or minutes == "UNLIMITED":
         grace = overtime(minutes)
         draft.queues = [replace(q, overtime=grace) if q.overtime is None else q for q in draft.queues]
+    complete_from_tables(draft)
+    _complete_queue_names(draft)
     _complete_jobs(draft)
     _complete_nodes(draft)
     complete_attempts(draft)

@@ -1,8 +1,9 @@
 """Telling Slurm's outputs apart, and telling an answer from a failure."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
@@ -14,12 +15,18 @@ from hpcvitals.schedulers.slurm import (
     scontrol_jobs,
     scontrol_nodes,
     shares,
+    sinfo_table,
     squeue,
+    squeue_table,
 )
+from hpcvitals.schedulers.slurm.columns import Columns
 from hpcvitals.schedulers.slurm.daemons_text import CONTROLLER, DATABASE
-from hpcvitals.schedulers.slurm.tables import find_header
+from hpcvitals.schedulers.slurm.ruled import Ruler, find_ruler
+from hpcvitals.schedulers.slurm.scontrol_records import Layout
+from hpcvitals.schedulers.slurm.tables import Header, find_header
 
 _Reader = Callable[[str, Clock], Reading]
+_Shape = Layout | Header | Ruler | Columns | None
 
 
 def _line(pattern: str) -> re.Pattern[str]:
@@ -30,11 +37,13 @@ def _nothing(source: str) -> _Reader:
     return lambda text, clock: Reading(source)
 
 
+_RECORDS: dict[Layout, _Reader] = {
+    scontrol_nodes.NODES: scontrol_nodes.read_nodes,
+    scontrol_jobs.JOBS: scontrol_jobs.read_jobs,
+    scontrol_nodes.PARTITIONS: scontrol_nodes.read_partitions,
+    scontrol_nodes.RESERVATIONS: scontrol_nodes.read_reservations,
+}
 _TEXTS: dict[re.Pattern[str], _Reader] = {
-    _line(scontrol_nodes.NODES.opening): scontrol_nodes.read_nodes,
-    _line(scontrol_jobs.JOBS.opening): scontrol_jobs.read_jobs,
-    _line(scontrol_nodes.PARTITIONS.opening): scontrol_nodes.read_partitions,
-    _line(scontrol_nodes.RESERVATIONS.opening): scontrol_nodes.read_reservations,
     daemons_text.PING: daemons_text.read_ping,
     _line("Configuration data as of"): daemons_text.read_config,
     _line("sdiag output at"): daemons_text.read_sdiag,
@@ -55,12 +64,15 @@ _ERRORS = {
     _line("sacct: error:|Slurm accounting storage is disabled"): "accounting",
 }
 _TOO_LITTLE = {
-    _line(r"JobID +JobName|JobID .*\n-{4}"): "sacct -a -P -o JobID,User,State,ExitCode,Start,End,NodeList,JobName",
-    _line(r"(?:\w+\W+)*?JOBID\b(?!=)"): "scontrol show job",
+    _line(r"JobID +JobName|JobID .*\n-{4}"): accounting.SACCT,
+    _line(r"[^a-z\n]{0,1000}?\b(?:JOBID|STEPID)\b[^a-z=\n]+$"): "scontrol show job",
+    # Without their headers.
+    _line(r"\d+(?:_\S+)? +\S+ +\S.{0,40} (?:R|PD|CG|RUNNING|PENDING) +[\d:-]+ +\S+ +\S"): "scontrol show job",
+    _line(r"\S+ +(?:up|down) +(?:infinite|[\d:-]+) +\d+ +\w+\W? +\S+$"): "scontrol show node",
     _line(r"PARTITION +AVAIL|REASON +USER|NODELIST[ |]"): "scontrol show node",
-    _line(r"Account +User +"): "sshare -a -l -P",
+    _line(r"Account +User +"): shares.SSHARE,
     _line(r"\d+(?:_\d+)?\|.*\|(?:COMPLETED|RUNNING|FAILED|TIMEOUT|PENDING|CANCELLED)"): "sacct -a -P",
-    _line(r"\w+\|\|\|[\d.]*\|\d+\|"): "sshare -a -l -P",
+    _line(r"\w+\|\|\|[\d.]*\|\d+\|"): shares.SSHARE,
     _line(r"(?:NodeName|PartitionName)=\S+ .*(?:CPUs|Nodes|Sockets)=|SlurmctldHost="): "scontrol show node",
 }
 _CONTROLLER_SILENT = re.compile(
@@ -79,19 +91,46 @@ def _head(data: bytes) -> str:
     return data[:65536].decode(errors="replace")
 
 
-def _reader(head: str) -> _Reader | None:
-    """Whatever comes first decides, since a job's name further down can imitate any format."""
-    found: list[tuple[int, _Reader]] = [
-        (match.start(), reader) for pattern, reader in _TEXTS.items() if (match := pattern.search(head))
-    ]
+class _Format(NamedTuple):
+    position: int
+    read: _Reader
+    shape: _Shape = None
+
+
+def _formats(head: str) -> Iterator[_Format]:
+    for layout, reader in _RECORDS.items():
+        if match := _line(layout.opening).search(head):
+            yield _Format(match.start(), reader, layout)
+    for pattern, reader in _TEXTS.items():
+        if match := pattern.search(head):
+            yield _Format(match.start(), reader)
     # squeue's own tables have a JOBID column too, in capitals.
     if (header := find_header(head)) and "JOBID" not in head[: header.end].rstrip().rpartition("\n")[2]:
         table = accounting.read_sacct if {"jobid", "jobidraw"} & set(header.columns) else shares.read_sshare
-        found.append((header.end - 1, lambda text, clock: table(text, header, clock)))
-    if not found:
-        return None
-    position, reader = min(found, key=lambda entry: entry[0])
-    return None if any(pattern.search(head, 0, position) for pattern in _TOO_LITTLE) else reader
+        yield _Format(header.end - 1, lambda text, clock: table(text, header, clock), header)
+    if ruler := find_ruler(head):
+        ruled = shares.read_sshare if "rawusage" in ruler.columns else accounting.read_sacct
+        yield _Format(ruler.start, lambda text, clock: ruled(text, ruler, clock), ruler)
+    if nodes := sinfo_table.find_sinfo(head):
+        yield _Format(nodes.start, lambda text, clock: sinfo_table.read_sinfo(text, nodes, clock), nodes)
+    if jobs := squeue_table.find_squeue(head):
+        yield _Format(jobs.start, lambda text, clock: squeue_table.read_squeue(text, jobs, clock), jobs)
+
+
+def _format(head: str) -> _Format | None:
+    """Whatever comes first decides, since a job's name further down can imitate any format."""
+    first = min(_formats(head), key=lambda found: found.position, default=None)
+    return None if not first or any(pattern.search(head, 0, first.position) for pattern in _TOO_LITTLE) else first
+
+
+def shape_of(head: str) -> _Shape:
+    return found.shape if (found := _format(head)) else None
+
+
+def json_source(data: bytes) -> str | None:
+    """What the output holds if it is JSON, and not text with JSON in a job's name or comment."""
+    source, head = json_document.source_of(data), _head(data)
+    return source if source and (head.lstrip().startswith("{") or not _format(head)) else None
 
 
 def _saved_error(head: str) -> str | None:
@@ -101,7 +140,7 @@ def _saved_error(head: str) -> str | None:
 def recognises(data: bytes) -> Match:
     """Never sure: we look for one line or key, which another scheduler's free text could hold."""
     head = _head(data)
-    return Match.MAYBE if json_document.source_of(data) or _reader(head) or _saved_error(head) else Match.NO
+    return Match.MAYBE if json_document.source_of(data) or _format(head) or _saved_error(head) else Match.NO
 
 
 def better_command(data: bytes) -> str | None:
@@ -140,11 +179,10 @@ def read(output: Output, clock: Clock) -> Reading:
     if output.source == "exclusions":
         return squeue.read_exclusions(text(), _option(output, "--format=") or "")
 
-    reader, source = _reader(head), json_document.source_of(output.stdout)
-    if source and (not reader or head.lstrip().startswith("{")):
+    if source := json_source(output.stdout):
         reading = json_document.read_json(output.stdout, source, output.label, clock)
-    elif reader:
-        reading = reader(text(), clock)
+    elif found := _format(head):
+        reading = found.read(text(), clock)
     elif source := _saved_error(head):
         reading = _failure(source, head.strip().splitlines()[-1][:300], head, timed_out=False)
     else:

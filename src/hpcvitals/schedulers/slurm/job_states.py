@@ -78,20 +78,21 @@ class Meaning(NamedTuple):
 
 
 def _holder(reason: str, flags: tuple[str, ...], no_priority: bool) -> _Holder | None:
+    reason = reason.lower()
     # The owner asks for these with `scontrol requeuehold`, or with an exit code in RequeueExitHold.
-    if reason == "JobHeldUser" or reason.startswith("job requeued in") or "SPECIAL_EXIT" in flags:
+    if reason == "jobhelduser" or reason.startswith("job requeued in") or "SPECIAL_EXIT" in flags:
         return "owner"
-    if reason == "JobHeldAdmin":
+    if reason == "jobheldadmin":
         return "admin"
-    if reason in ("JobHoldMaxRequeue", "ReservationDeleted") or "RESV_DEL_HOLD" in flags:
+    if reason in ("jobholdmaxrequeue", "reservationdeleted") or "RESV_DEL_HOLD" in flags:
         return "system"
-    if re.search(r"\bheld\b", reason) or (no_priority and reason != "None" and _wait(reason) == "other"):
+    if re.search(r"\bheld\b", reason) or (no_priority and reason != "none" and _wait(reason) == "other"):
         return "system"
     return "owner" if "REQUEUE_HOLD" in flags else None
 
 
 def _wait(reason: str) -> Wait:
-    return next((wait for pattern, wait in _WAITS.items() if re.fullmatch(pattern, reason)), "other")
+    return next((wait for pattern, wait in _WAITS.items() if re.fullmatch(pattern, reason, re.IGNORECASE)), "other")
 
 
 @lru_cache(maxsize=65536)
@@ -121,7 +122,7 @@ def meaning(state: str, reason: str | None, no_priority: bool = False, has_nodes
 
 def _waiting(reason: str, flags: tuple[str, ...], no_priority: bool) -> Meaning:
     for pattern, obstacle in _OBSTACLES.items():
-        if re.fullmatch(pattern, reason):
+        if re.fullmatch(pattern, reason, re.IGNORECASE):
             return Meaning("pending", flags, reason=reason, wait="never", obstacle=f"{obstacle} ({reason})")
     if holder := _holder(reason, flags, no_priority):
         return Meaning("held", flags, reason=reason, held_by=holder)
@@ -134,6 +135,15 @@ class Identity(NamedTuple):
     array_id: str | None = None
     coupled: bool = False
     aliases: tuple[str, ...] = ()
+
+
+def shown_identity(text: str) -> Identity:
+    """From the id as squeue and sacct show it."""
+    array, underscore, tasks = text.partition("_")
+    if underscore:
+        whole = tasks.isdigit() or tasks.endswith("]")
+        return Identity(text, values.task_count(tasks.strip("[]")) if whole else None, array)
+    return Identity(text, coupled="+" in text)
 
 
 def identify(

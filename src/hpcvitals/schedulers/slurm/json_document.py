@@ -31,6 +31,7 @@ _SOURCES = {
 _FROM_ACCOUNTING = rb'"allocation_nodes"\s*:|"type"\s*:\s*"openapi\\?/(dbv0|slurmdbd)|"command"\s*:\s*\[\s*"sacct"'
 _STRING_OR_INFINITY = re.compile(rb'("(?:[^"\\]++|\\.)*+")|-?\b(?:inf|Infinity|nan|NaN)\b')
 _USE_PARENT = 0x7FFFFFFF
+_Reader = Callable[[list[Raw], Clock], Reading]
 
 
 class _Shares(Struct):
@@ -92,7 +93,9 @@ def source_of(data: bytes) -> str | None:
 
 def _decode(data: bytes, source: str) -> _Document:
     opening = OPENING.search(data)
-    view = memoryview(data)[opening.start() if opening else 0 :]
+    last = data.rfind(b"}") + 1  # A ticket may go on below it.
+    end = last if re.fullmatch(rb'\s*\n[^{\["]*', data[last:]) else None
+    view = memoryview(data)[opening.start() if opening else 0 : end]
     try:
         try:
             return msgspec.json.decode(view, type=_Document)
@@ -150,10 +153,10 @@ def _config(document: _Document) -> Reading:
     return Reading("config", facts={key: str(value) for key, value in words.items() if not isinstance(value, dict)})
 
 
-def _content(document: _Document, source: str, clock: Clock) -> Reading:
+def _records(document: _Document, source: str) -> tuple[_Reader, list[Raw]]:
     if source == "config":
-        return _config(document)
-    readers: dict[str, tuple[Callable[[list[Raw], Clock], Reading], list[Raw] | None]] = {
+        return lambda records, clock: _config(document), []
+    readers: dict[str, tuple[_Reader, list[Raw] | None]] = {
         "nodes": (json_nodes.read_nodes, document.nodes),
         "jobs": (json_jobs.read_jobs, document.jobs),
         "accounting": (json_accounting.read_accounting, document.jobs),
@@ -166,7 +169,12 @@ def _content(document: _Document, source: str, clock: Clock) -> Reading:
     read, records = readers[source] if document.sinfo is None else (json_nodes.read_groups, document.sinfo)
     if records is None:
         raise Damaged("is not the JSON that Slurm prints", source)
-    return read(records, clock)
+    return read, records
+
+
+def records_of(data: bytes, source: str) -> tuple[_Reader, list[Raw]]:
+    """The records as they were printed, and what reads them."""
+    return _records(_decode(data, source), source)
 
 
 def _error_text(document: _Document) -> str | None:
@@ -180,7 +188,8 @@ def _error_text(document: _Document) -> str | None:
 
 def read_json(data: bytes, source: str, label: str, clock: Clock) -> Reading:
     document = _decode(data, source)
-    reading = _content(document, source, clock)
+    read, records = _records(document, source)
+    reading = read(records, clock)
     error = _error_text(document)
     held = reading.nodes or reading.jobs or reading.queues or reading.reservations or reading.services
     if error and not (held or reading.shares or reading.facts):

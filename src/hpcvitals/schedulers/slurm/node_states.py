@@ -22,8 +22,9 @@ _MARKS = {
 # Every node has one of these. Up to 20.11, those after FUTURE can stand alone.
 KNOWN_STATES = frozenset(
     {"IDLE", "ALLOCATED", "MIXED", "DOWN", "UNKNOWN", "ERROR", "FUTURE"}
-    | {"MAINTENANCE", "RESERVED", "REBOOT", "COMPLETING", "DRAIN", "FAIL", "FAILING", "POWERED_DOWN"}
+    | {"MAINTENANCE", "RESERVED", "REBOOT", "COMPLETING", "DRAIN", "FAIL", "FAILING", "POWERED_DOWN", "INVALID_REG"}
 )
+REBOOTED = "Node unexpectedly re"  # As far as sinfo shows it.
 _NOT_ANSWERING = frozenset(
     {"NOT_RESPONDING", "POWERED_DOWN", "POWERING_DOWN", "POWERING_UP", "REBOOT_ISSUED", "INVALID_REG", "FAIL"}
 )
@@ -77,7 +78,7 @@ def _only_rebooted(flags: tuple[str, ...], fields: dict[str, Any]) -> bool:
         return False
     booted, since = fields.get("booted"), fields.get("since")
     rebooted_since_drain = "DRAIN" in flags and booted and since and booted >= since
-    return bool(rebooted_since_drain) or "Node unexpectedly re" in (fields.get("reason") or "")  # sinfo cuts it there.
+    return bool(rebooted_since_drain) or REBOOTED in (fields.get("reason") or "")
 
 
 def make_node(*, state: str, load: float | None, system: str | None, last_busy: datetime | None, **fields: Any) -> Node:

@@ -52,10 +52,6 @@ def _without_number(name: str) -> str:
     return plain if bracket and name.endswith(")") else name
 
 
-def _without_break(text: str) -> str:
-    return text.rstrip(" \t").removesuffix("\n").rstrip(" \t")
-
-
 def _parts(record: str, layout: Layout) -> tuple[str, str | None, str, str | None]:
     """The ids, the name, the rest, and the owner. A name ends at the last UserId before the real fields."""
     anchor = layout.full_body.search(record)
@@ -64,9 +60,9 @@ def _parts(record: str, layout: Layout) -> tuple[str, str | None, str, str | Non
     owners = list(_OWNER.finditer(record, 0, anchor.start() if anchor else len(record)))
     boundary = owners[-1] if owners else _FIRST_KEY.search(record)
     end = boundary.start() if boundary else len(record)
-    opening = _without_break(record[:end])
+    opening = record[:end].rstrip()
     if "HetJobIdSet=" in opening:
-        opening = _without_break(_HET_SET.sub("", opening))
+        opening = _HET_SET.sub("", opening).rstrip()
     ids, has_name, name = opening.partition(" JobName=")
     return ids, name if has_name else None, record[end:], owners[-1][1] if owners else None
 
@@ -146,10 +142,13 @@ def _job(record: str, layout: Layout, clock: Clock) -> Job:
     )
 
 
+def layout_of(text: str) -> Layout:
+    """By majority, since a name can imitate either form."""
+    plain, either = (len(layout.full_body.findall(text, 0, 1_000_000)) for layout in (_PLAIN_JOBS, JOBS))
+    return _PLAIN_JOBS if 2 * plain >= either else JOBS
+
+
 def read_jobs(text: str, clock: Clock) -> Reading:
-    reading = Reading("jobs", trust=2)
-    # By majority, since a name can imitate either form.
-    plain = 2 * len(_PLAIN_JOBS.full_body.findall(text[:1_000_000])) >= len(JOBS.full_body.findall(text[:1_000_000]))
-    layout = _PLAIN_JOBS if plain else JOBS
+    reading, layout = Reading("jobs", trust=2), layout_of(text)
     reading.jobs += read_records(text, layout, reading, lambda record: _job(record, layout, clock))
     return reading

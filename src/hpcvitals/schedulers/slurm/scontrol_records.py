@@ -14,6 +14,7 @@ from hpcvitals.schedulers.interface import Damaged, Reading
 
 _Item = TypeVar("_Item")
 
+_BLANK_LINE = re.compile(r"\n[ \t]*\n")
 _DEEPEST_INDENT = 200
 _LONGEST_RECORD = 100_000  # To which more is joined.
 
@@ -83,6 +84,11 @@ def _cut_off(text: str, span: _Span, layout: Layout) -> bool:
     record = text[span.start : span.end]
     if record[len(record.rstrip()) :].count("\n") > 1:
         return False
+    # A ticket may go on below the output, after a blank line.
+    if (gap := _BLANK_LINE.search(text, span.body)) and not _unclosed(text, span._replace(end=gap.start()), layout):
+        after = text[gap.end() :].strip()
+        if "=" not in after.partition("\n")[0]:
+            return layout.opening.startswith(after)
     last_line = record.rpartition("\n")[2].strip()
     if last_line and (layout.hallmark in record or re.fullmatch(r"\w+=?", last_line)):
         return not layout.ending.search(last_line[-2000:]) or _unclosed(text, span, layout)

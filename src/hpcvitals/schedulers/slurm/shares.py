@@ -9,7 +9,10 @@ from msgspec.structs import replace
 from hpcvitals.model import Share
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Reading
+from hpcvitals.schedulers.slurm.ruled import Ruler, ruled_rows
 from hpcvitals.schedulers.slurm.tables import Header, rows
+
+SSHARE = "sshare -a -l -P"
 
 
 class Association(NamedTuple):
@@ -54,12 +57,13 @@ def _number(text: str | None) -> float | None:
     return number if text and text.strip() and math.isfinite(number := float(text)) else None
 
 
-def read_sshare(text: str, header: Header, clock: Clock) -> Reading:
+def read_sshare(text: str, header: Header | Ruler, clock: Clock) -> Reading:
     if "account" not in header.columns:
-        raise Damaged("has no Account column: save `sshare -a -l -P`", "fairshare")
+        raise Damaged(f"has no Account column: save `{SSHARE}`", "fairshare")
     reading, tree = Reading("fairshare"), []
     path: list[tuple[int, str]] = []  # The accounts above this row, with their indents.
-    for line, row in rows(text, header, reading):
+    table = rows(text, header, reading) if isinstance(header, Header) else ruled_rows(text, header, reading, SSHARE)
+    for line, row in table:
         account, user = row["account"].strip(), row.get("user", "").strip()
         indent = len(row["account"]) - len(row["account"].lstrip())
         path = [entry for entry in path if entry[0] < indent]

@@ -1,6 +1,7 @@
 """The two squeue listings of a live run, whose separator no job can contain."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from hpcvitals.model import Job
 from hpcvitals.schedulers.clock import Clock
@@ -103,3 +104,14 @@ def read_jobs(text: str, spec: str, clock: Clock) -> Reading:
 def read_exclusions(text: str, spec: str) -> Reading:
     rows = _rows(text, spec.rpartition("%x")[2] or "%x", 2)
     return Reading("exclusions", facts={f"excludes {row[0]}": row[1] for row in rows if given(row[1])})
+
+
+def rows_about(text: str, separator: str, job_id: str) -> list[str]:
+    """The header of either listing, and this job's row."""
+    header = text.partition("\n")[0]
+    found = [header]
+    for row in _rows(text, separator, header.count(separator)):
+        with suppress(ValueError):
+            shown = identify(row[0], row[1], given(row[2]), given(row[3]), row[4]).id if len(row) > 4 else row[0]
+            found += [separator.join([*row, ""])] if shown == job_id else []
+    return found

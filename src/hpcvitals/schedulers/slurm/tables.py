@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from hpcvitals.schedulers.interface import Damaged, Reading
 
 Row = dict[str, str]
+CUT = "…"  # After a value that a table may have cut short.
+NO_FINAL_NEWLINE = "the file has no final newline, so it may be cut off"
 
 _HEADER = re.compile(r"[A-Za-z]\w*(?:(~[0-9a-f]{8}~|[^\w \n]+)[A-Za-z][\w/]*)(?:\1[A-Za-z][\w/]*)*\1?")
 # Most likely first: where a row leaves it open, this is the column that holds the stray delimiter.
 _FREE_TEXT = ("jobname", "constraints", "comment", "submitline", "workdir", "admincomment", "systemcomment")
 _TIME = r"|Unknown|None|\d[\dT:-]+"
-_SHAPES = {
+SHAPES = {
     name: re.compile(shape)
     for names, shape in {
         "jobid jobidraw": r"\d+(_\d+|_\[[^\]]*\]?|\+\d+)?(\.[\w+]+)?",
@@ -34,28 +36,35 @@ class Header:
     delimiter: str
     line: int
     end: int
+    indent: str  # As of a block in a ticket.
+
+
+def first_lines(text: str) -> Iterator[tuple[int, str, int]]:
+    """Those among which a header may stand, below a banner: each with its number, and where the next begins."""
+    end = 0
+    for number, line in enumerate(text[:65536].split("\n")[:200], 1):
+        end += len(line) + 1
+        yield number, line, end
 
 
 def find_header(text: str) -> Header | None:
-    """The header may follow a prompt or a banner."""
-    end = 0
-    for number, line in enumerate(text[:65536].split("\n")[:50], 1):
-        end += len(line) + 1
-        if match := _HEADER.fullmatch(line.strip(" ")):
-            columns = line.strip(" ").lower().split(match[1])
+    for number, line, end in first_lines(text):
+        titles = line.lstrip().rstrip(" ")
+        if match := _HEADER.fullmatch(titles):
+            columns = titles.lower().split(match[1])
             if {"jobid", "jobidraw", "rawusage", "rawshares"} & set(columns):
-                return Header(columns, match[1], number, end)
+                return Header(columns, match[1], number, end, line[: len(line) - len(line.lstrip())])
     return None
 
 
 class _Cutter:
     def __init__(self, header: Header) -> None:
         self.header = header
-        self._shapes = [(i, _SHAPES[name]) for i, name in enumerate(header.columns) if name in _SHAPES]
+        self._shapes = [(i, SHAPES[name]) for i, name in enumerate(header.columns) if name in SHAPES]
         self._free = [header.columns.index(name) for name in _FREE_TEXT if name in header.columns]
 
     def _sound(self, fields: list[str]) -> bool:
-        return all(shape.fullmatch(fields[i].strip(" ")) for i, shape in self._shapes)
+        return all(shape.fullmatch(fields[i].strip(" \t")) for i, shape in self._shapes)
 
     def cut(self, text: str) -> list[str] | None:
         fields = text.split(self.header.delimiter)
@@ -102,12 +111,14 @@ def rows(text: str, header: Header, reading: Reading) -> Iterator[tuple[int, Row
     if header.end > len(text):
         raise Damaged("is cut off in its header", reading.source)
     body = text[header.end :]
-    if body and not body.endswith("\n"):
-        reading.detail = "the file has no final newline, so it may be cut off"
+    unfinished = bool(body[body.rfind("\n") + 1 :].strip())
+    if unfinished:
+        reading.detail = NO_FINAL_NEWLINE
     if header.delimiter.startswith("~") and header.columns[-1] == "":
         yield from _unforgeable_rows(body, header, reading)
         return
-    lines, cutter = [line.rstrip(" ") for line in body.rstrip("\n").split("\n")], _Cutter(header)
+    lines = [line.rstrip(" ").removeprefix(header.indent) for line in body.rstrip("\n").split("\n")]
+    cutter = _Cutter(header)
     ends_in_free_text = header.columns[-1] in _FREE_TEXT
     last: tuple[int, list[str]] | None = None
     position, blanks = 0, 0
@@ -122,7 +133,7 @@ def rows(text: str, header: Header, reading: Reading) -> Iterator[tuple[int, Row
         elif not line.strip() or line.lower().split(header.delimiter) == header.columns:
             blanks += 1
             continue
-        elif position == len(lines) and not body.endswith("\n"):
+        elif position == len(lines) and unfinished:
             raise Damaged("is cut off in its last row", reading.source)
         elif last and ends_in_free_text and line.count(header.delimiter) * 2 < len(header.columns) - 1:
             last[1][-1] += "\n" * (blanks + 1) + line

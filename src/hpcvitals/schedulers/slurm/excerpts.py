@@ -1,0 +1,107 @@
+"""The raw records about one subject. They are cut as the readers cut them, so a job's name misleads neither."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC
+from itertools import pairwise
+
+from msgspec import Raw
+
+from hpcvitals.model import Job, Node, User
+from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.interface import Damaged, Reading
+from hpcvitals.schedulers.slurm import formats, json_document, scontrol_jobs, scontrol_nodes, squeue
+from hpcvitals.schedulers.slurm.columns import Columns, aligned_rows
+from hpcvitals.schedulers.slurm.ruled import Ruler, ruled_rows
+from hpcvitals.schedulers.slurm.scontrol_records import Layout, pairs, split
+from hpcvitals.schedulers.slurm.tables import Header, Row, rows
+from hpcvitals.schedulers.slurm.values import hosts
+
+_Subject = Node | Job | User
+_LIVE_SQUEUE = re.compile(r"JOBID(~[0-9a-f]{8}~)")
+
+
+def _clue(subject: _Subject) -> str:
+    """Text that each of its records holds, which spares reading the rest."""
+    return re.split(r"[_+]", subject.id)[0] if isinstance(subject, Job) else subject.name
+
+
+def _from_json(data: bytes, source: str, subject: _Subject) -> Iterator[bytes]:
+    (read, records), clue = json_document.records_of(data, source), _clue(subject).encode()
+    for record in map(bytes, records):
+        if clue in record and _holds(read([Raw(record)], Clock(UTC)), subject):
+            yield record
+
+
+def _holds(reading: Reading, subject: _Subject) -> bool:
+    if isinstance(subject, Job):
+        return any(job.id == subject.id for job in reading.jobs)
+    if isinstance(subject, Node):
+        return any(node.name == subject.name for node in reading.nodes)
+    return any(share.kind == "user" and share.name == subject.name for share in reading.shares)
+
+
+def _from_records(text: str, layout: Layout, subject: _Subject) -> Iterator[str]:
+    clue = _clue(subject)
+    if layout is scontrol_nodes.NODES and isinstance(subject, Node):
+        records = (text[span.start : span.end] for span in split(text, layout))
+        yield from (record for record in records if clue in record and pairs(record)["NodeName"] == subject.name)
+    elif layout is scontrol_jobs.JOBS and isinstance(subject, Job):
+        for span in split(text, scontrol_jobs.layout_of(text)):
+            record = text[span.start : span.end]
+            with suppress(ValueError):
+                if (
+                    clue in record
+                    and scontrol_jobs.identity_of(pairs(record.partition(" JobName=")[0])).id == subject.id
+                ):
+                    yield record
+
+
+def _concerns(row: Row, subject: _Subject) -> bool:
+    fields = {column.lower(): value.strip() for column, value in row.items()}
+    if job_id := fields.get("jobid") or fields.get("jobidraw"):
+        return isinstance(subject, Job) and job_id.partition(".")[0] == subject.id
+    if isinstance(subject, Node):
+        with suppress(ValueError):
+            return subject.name in hosts(fields.get("nodelist") or fields.get("hostnames"))
+    return isinstance(subject, User) and "account" in fields and fields.get("user") == subject.name
+
+
+def _from_table(text: str, shape: Header | Ruler | Columns, subject: _Subject) -> list[str]:
+    """The header, and the rows."""
+    lines, reading = text.split("\n"), Reading("")
+    if isinstance(shape, Header):
+        found = [shape.delimiter.join(r.values()) for _, r in rows(text, shape, reading) if _concerns(r, subject)]
+        return [lines[shape.line - 1], *found]
+    ruled = isinstance(shape, Ruler)
+    table = (
+        ruled_rows(text, shape, reading, "")
+        if isinstance(shape, Ruler)
+        else aligned_rows(text, shape, reading, Clock(UTC))
+    )
+    spans = pairwise([*table, (len(lines) + 1, {})])
+    found = [
+        "\n".join(lines[start - 1 : end - 1]).rstrip() for (start, row), (end, _) in spans if _concerns(row, subject)
+    ]
+    return ["\n".join(lines[shape.line - 1 - ruled : shape.line]), *found]
+
+
+def _from_text(text: str, subject: _Subject) -> Iterator[str]:
+    table: list[str] = []
+    if live := _LIVE_SQUEUE.match(text):
+        table = squeue.rows_about(text, live[1], subject.id) if isinstance(subject, Job) else []
+    elif isinstance(shape := formats.shape_of(text[:65536]), Layout):
+        yield from _from_records(text, shape, subject)
+    elif shape:
+        table = _from_table(text, shape, subject)
+    if table[1:]:
+        yield "\n".join(table)
+
+
+def excerpts(data: bytes, subject: _Subject) -> Iterator[bytes]:
+    with suppress(Damaged):  # The run has said so already.
+        if source := formats.json_source(data):
+            yield from _from_json(data, source, subject)
+        else:
+            yield from (text.rstrip().encode() for text in _from_text(data.decode(errors="replace"), subject))
