@@ -1,0 +1,16 @@
+---
+- name: Record the cluster before a maintenance
+  hosts: all
+  gather_facts: false
+  tasks:
+    - name: Find the nodes
+      ansible.builtin.import_role:
+        name: hpcvitals.health.validate
+        tasks_from: nodes
+
+    - name: Record the baseline
+      ansible.builtin.import_role:
+        name: hpcvitals.health.validate
+        tasks_from: record
+      vars:
+        validate_hosts: "{{ hostvars['localhost'].validate_targets }}"

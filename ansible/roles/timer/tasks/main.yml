@@ -1,0 +1,86 @@
+---
+- name: Gather the inventory
+  ansible.builtin.import_role:
+    name: hpcvitals.health.validate
+    tasks_from: inventory
+  vars:
+    validate_hosts: "{{ groups['all'] }}"
+
+- name: Insist on someone to mail
+  ansible.builtin.assert:
+    that: not timer_mail | bool or timer_heads | selectattr('hpcvitals_mail_to', 'defined') | list | length > 0
+    fail_msg: No head has hpcvitals_mail_to. Set it, or give timer_mail=false.
+    quiet: true
+
+- name: Find hpcvitals
+  ansible.builtin.command:
+    argv: [sh, -c, 'command -v "$0"', "{{ timer_executable }}"]
+  register: timer_found
+  changed_when: false
+  failed_when: false
+  check_mode: false
+
+- name: Insist on hpcvitals
+  ansible.builtin.assert:
+    that: timer_found.stdout | default('') is abs
+    fail_msg: "{{ timer_executable }} was not found. Install hpcvitals, or give its full path as timer_executable."
+    quiet: true
+
+- name: Make the folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    owner: "{{ timer_user }}"
+    mode: "0750"
+  loop: ["{{ timer_config_dir }}", "{{ timer_data_dir }}"]
+
+- name: Copy the waivers
+  ansible.builtin.copy:
+    src: "{{ item }}"
+    dest: "{{ timer_config_dir }}/waivers-{{ (item | checksum)[:8] }}.yml"
+    owner: "{{ timer_user }}"
+    mode: "0600"
+  loop: "{{ timer_heads | selectattr('hpcvitals_waivers', 'defined') | map(attribute='hpcvitals_waivers') | unique }}"
+
+- name: Try a run, which mails and keeps nothing
+  hpcvitals.health.cluster_info:
+    executable: "{{ timer_found.stdout }}"
+    inventory_content: "{{ lookup('ansible.builtin.template', 'own_inventory.json.j2') }}"
+    checks: "{{ timer_checks }}"
+  register: timer_trial
+  become: true
+  become_user: "{{ timer_user }}"
+  when: not ansible_check_mode
+
+- name: Insist on reaching the scheduler
+  ansible.builtin.assert:
+    that: timer_trial.sources | selectattr('ok') | rejectattr('name', 'eq', 'inventory') | list | length > 0
+    fail_msg: "As {{ timer_user }} on this host: {{ timer_trial.problems | join('; ') }}"
+    quiet: true
+  when: not ansible_check_mode
+
+- name: Write the inventory
+  ansible.builtin.template:
+    src: own_inventory.json.j2
+    dest: "{{ timer_config_dir }}/inventory.json"
+    owner: "{{ timer_user }}"
+    mode: "0600"
+
+- name: Write the units
+  ansible.builtin.template:
+    src: hpcvitals.{{ item }}.j2
+    dest: "{{ timer_unit_dir }}/{{ timer_name }}.{{ item }}"
+    mode: "0644"
+  loop: [service, timer]
+  register: timer_units
+  notify: Reload systemd
+
+- name: Let systemd see them
+  ansible.builtin.meta: flush_handlers
+
+- name: Start the timer
+  ansible.builtin.systemd_service:
+    name: "{{ timer_name }}.timer"
+    enabled: true
+    state: started
+  when: not (ansible_check_mode and timer_units is changed)

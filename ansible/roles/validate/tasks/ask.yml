@@ -1,0 +1,25 @@
+---
+- name: Gather the inventory
+  ansible.builtin.import_tasks: inventory.yml
+
+- name: Run hpcvitals
+  hpcvitals.health.cluster_info:
+    executable: "{{ validate_paths.executable }}"
+    inventory_content: "{{ validate_inventory }}"
+    hosts: "{{ validate_hosts }}"
+    baseline: "{{ validate_paths.baseline if validate_baseline else omit }}"
+    maintenance: "{{ validate_maintenance or omit }}"
+    wait: "{{ omit if validate_at_once | default(false) else validate_wait or omit }}"
+    probe: "{{ false if validate_at_once | default(false) else validate_probe }}"
+    fail_on: "{{ validate_fail_on }}"
+    select: "{{ validate_select or omit }}"
+    settings: "{{ validate_settings }}"
+    checks: "{{ validate_paths.checks }}"
+    snapshots: "{{ validate_paths.snapshots }}"
+    out: "{{ validate_paths.out if validate_out else omit }}"
+  register: validate_result
+  delegate_to: "{{ validate_on }}"
+  become: false
+  run_once: true # noqa: run-once[task]
+  vars:
+    ansible_become: false
