@@ -1,6 +1,91 @@
 """The variables of scheduled runs."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
-SCHEDULE: dict[str, Callable[[Any], Any]] = {}
+from hpcvitals.errors import InputError
+from hpcvitals.inventory.hosts import read_hosts
+from hpcvitals.inventory.variables import MAIL, PREFIX, names, ours, time_span, whole_number, word
+from hpcvitals.text.reading import parse_flag
+
+_DOMAIN = r"[A-Za-z0-9]([A-Za-z0-9.-]*[A-Za-z0-9])?"
+# Nothing that a mail server could read as a route, a list or a command, and no bare user id.
+_LOGIN = r"(?![0-9]+$)[A-Za-z0-9_]+([.-][A-Za-z0-9_]+)*"
+
+
+def _runs(value: Any) -> int:
+    if not whole_number(value):
+        raise ValueError("a whole number above zero")
+    return whole_number(value)
+
+
+def _reminder(value: Any) -> timedelta | None:
+    if str(value).strip().lower() in ("never", "off", "no", "false"):
+        return None
+    try:
+        return time_span(value)
+    except ValueError as error:
+        raise ValueError(f"never, or {error}") from None
+
+
+def _domain(value: Any) -> str:
+    if not re.fullmatch(_DOMAIN, domain := word(value).removeprefix("@")):
+        raise ValueError("a domain, such as example.org")
+    return domain
+
+
+def _addresses(value: Any) -> dict[str, str]:
+    pairs = value.items() if isinstance(value, dict) else (pair.partition("=")[::2] for pair in names(value))
+    found = {str(user): str(address).strip() for user, address in pairs}
+    if not all(re.fullmatch(rf"[A-Za-z0-9_.+'-]+@{_DOMAIN}", address) for address in found.values()):
+        raise ValueError("one address for each user, such as ann=ann@example.org")
+    return found
+
+
+SCHEDULE: dict[str, Callable[[Any], Any]] = {
+    "mail_after_runs": _runs,
+    "mail_reminder": _reminder,
+    "keep_history": time_span,
+    "mail_users_domain": _domain,
+    "mail_users_addresses": _addresses,
+    "mail_users_except": names,
+    "mail_users_checks": names,
+    "mail_users_from_replays": parse_flag,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The fields are the variables in SCHEDULE."""
+
+    mail_after_runs: int = 1
+    mail_reminder: timedelta | None = timedelta(days=1)
+    keep_history: timedelta = timedelta(days=90)
+    mail_users_domain: str | None = None
+    mail_users_addresses: Mapping[str, str] = field(default_factory=dict)
+    mail_users_except: tuple[str, ...] = ()
+    mail_users_checks: tuple[str, ...] | None = None
+    mail_users_from_replays: bool = False
+
+    def address_of(self, user: str) -> str | None:
+        """The name comes from the scheduler's output, so it can pick an address but never shape one."""
+        if user in self.mail_users_addresses:
+            return self.mail_users_addresses[user]
+        if self.mail_users_domain and len(user) <= 64 and re.fullmatch(_LOGIN, user):
+            return f"{user}@{self.mail_users_domain}"
+        return None
+
+
+def salvage_mail(inventory: Path) -> dict[str, Any]:
+    """The mail variables of an inventory that is wrong in something else. Empty if they cannot be had."""
+    try:
+        hosts = read_hosts(inventory)
+        heads = (variables for variables in hosts.variables.values() if f"{PREFIX}scheduler" in variables)
+        variables = next(heads, hosts.shared)
+        return ours({name: variables[name] for key in MAIL if (name := PREFIX + key) in variables}, "all", MAIL)
+    except InputError:
+        return {}

@@ -1,21 +1,22 @@
-"""Mail to the admins."""
+"""Sending mail."""
 
 import os
 import re
 import smtplib
 import socket
 import ssl
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate, getaddresses, make_msgid
 from pathlib import Path
+from typing import Literal
 
 from hpcvitals.errors import InputError
 from hpcvitals.reports.groups import shorten
-from hpcvitals.reports.output import REPORT
-from hpcvitals.reports.pages import render
-from hpcvitals.reports.verdict import status_line
-from hpcvitals.results import Results
+from hpcvitals.text import printable
 
 _TIMEOUT = 30
 
@@ -31,7 +32,7 @@ class Mailer:
     smtp_tls: str = "auto"
     smtp_ca_file: str | None = None
 
-    def _recipients(self) -> list[str]:
+    def admins(self) -> list[str]:
         # Commas separate addresses, and so do blanks between bare ones.
         fields = [text if "<" in text else re.sub(r"(@[^\s,]+)\s+", r"\1,", text).strip(", ") for text in self.mail_to]
         found = list(dict.fromkeys(address for _, address in getaddresses(fields)))
@@ -42,18 +43,23 @@ class Mailer:
             raise InputError(f"{', '.join(self.mail_to)} is not a list of mail addresses")
         return found
 
-    def compose(self, results: Results, report: str) -> EmailMessage:
-        text, html = render(results, "mail.txt", "mail.html")
-        message = EmailMessage()
-        message["Subject"] = shorten(f"[hpcvitals] {status_line(results)}", 200)
-        message["From"] = self.mail_from or f"hpcvitals@{socket.gethostname()}"
-        message["To"] = ", ".join(self._recipients())
+    def message(self, subject: str, to: list[str], text: str) -> EmailMessage:
+        message = EmailMessage(policy.default.clone(refold_source="none"))
+        # A mail reader would decode "=?utf-8?q?...?=" in a drain reason, line breaks and all.
+        subject = shorten(printable(f"[hpcvitals] {subject}").replace("=?", "= ?"), 200)
+        try:
+            if subject.isascii():  # Python folds some lengths before the first word, and filters then miss it.
+                message.set_raw("Subject", subject)
+            else:
+                message["Subject"] = subject
+            message["From"] = self.mail_from or f"hpcvitals@{socket.gethostname()}"
+            message["To"] = ", ".join(to)
+        except ValueError as error:
+            raise InputError(f"mail was not delivered: {error}") from error
         message["Date"] = formatdate(localtime=True)
         message["Message-ID"] = make_msgid(domain=socket.gethostname())
         message["Auto-Submitted"] = "auto-generated"
         message.set_content(text, cte="quoted-printable")
-        message.add_alternative(html, subtype="html", cte="quoted-printable")
-        message.add_attachment(report, subtype="html", filename=REPORT, cte="base64")
         return message
 
     def _connect(self, port: int, must_encrypt: bool) -> smtplib.SMTP:
@@ -77,24 +83,45 @@ class Mailer:
             raise
         return server
 
-    def send(self, results: Results, report: str) -> list[str]:
-        """Returns the recipients."""
+    @contextmanager
+    def connected(self) -> Iterator[smtplib.SMTP]:
+        """Whatever goes wrong with the server inside becomes one sentence."""
         port = self.smtp_port or (465 if self.smtp_tls == "ssl" else 25)
         user, password = os.environ.get("HPCVITALS_SMTP_USER"), os.environ.get("HPCVITALS_SMTP_PASSWORD")
-        recipients = self._recipients()
+        server = None
         try:
             if bool(user) != bool(password):
                 raise InputError("set both HPCVITALS_SMTP_USER and HPCVITALS_SMTP_PASSWORD, or neither")
-            message = self.compose(results, report)
-            with self._connect(port, must_encrypt=bool(user) or self.smtp_tls == "starttls") as server:
-                if user and password:
-                    server.login(user, password)
-                refused = server.send_message(message)
+            server = self._connect(port, must_encrypt=bool(user) or self.smtp_tls == "starttls")
+            if user and password:
+                server.login(user, password)
+            yield server
+            with suppress(OSError):  # The mail is accepted, however the server takes its leave.
+                server.quit()
         except (InputError, OSError, ValueError) as error:
             raise InputError(f"mail was not delivered through {self.smtp_host}:{port}: {_why(error)}") from error
+        finally:
+            if server:
+                server.close()
+
+    def send(self, message: EmailMessage, accepted: Callable[[], None] = lambda: None) -> None:
+        """Calls `accepted` as soon as the server has taken it for anyone."""
+        with self.connected() as server:
+            refused = server.send_message(message)
+            accepted()
         if refused:
             raise InputError(f"mail was not delivered to {', '.join(refused)}: {self.smtp_host} refused the address")
-        return recipients
+
+
+def offer(server: smtplib.SMTP, message: EmailMessage) -> Literal["accepted", "refused", "deferred"]:
+    """For mail to one address. A refusal is for good, and neither it nor a delay keeps others' mail back."""
+    try:
+        server.send_message(message)
+    except smtplib.SMTPRecipientsRefused as error:
+        return "refused" if all(code >= 500 for code, _ in error.recipients.values()) else "deferred"
+    except smtplib.SMTPDataError as error:
+        return "refused" if error.smtp_code >= 500 else "deferred"
+    return "accepted"
 
 
 def _why(error: Exception) -> str:

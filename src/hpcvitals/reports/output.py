@@ -13,12 +13,16 @@ REPORT = "report.html"
 _METRICS = "metrics.prom"
 
 
+def write_metrics(results: Results, folder: Path, mail_ok: bool | None = None) -> None:
+    write_atomically(folder / _METRICS, metrics(results, mail_ok))
+
+
 def write_reports(results: Results, folder: Path) -> str:
     """Returns the HTML report, for mail to attach."""
     [html] = render(results, REPORT)
     write_atomically(folder / REPORT, html.encode())
     write_atomically(folder / "junit.xml", junit(results))
-    write_atomically(folder / _METRICS, metrics(results))
+    write_metrics(results, folder)
     return html
 
 

@@ -1,7 +1,55 @@
 """What the state file adds to a run."""
 
-from msgspec import Struct
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from hpcvitals.results.finding import Finding
+
+_Time = Annotated[datetime, Meta(tz=True)]
+
+# The statuses that need an admin. A finding that rises in this order is worse: a fault outranks a doubt.
+URGENCY: dict[str | None, int] = {"unknown": 1, "warning": 2, "critical": 3}
+# Stand-ins for checks, so that a run's own troubles are followed as findings are.
+RUN_STOPPED, RUN_INCOMPLETE = "run_stopped", "run_incomplete"
+
+
+class Point(Struct, kw_only=True):
+    """How many findings one run had."""
+
+    at: _Time
+    critical: int = 0
+    unknown: int = 0
+    warning: int = 0
+
+
+class Past(Struct, kw_only=True, gc=False):
+    """A finding that this run does not have, as it last was."""
+
+    finding: Finding
+    last_seen: _Time
+    resolved_at: _Time | None = None
 
 
 class History(Struct, kw_only=True):
-    pass
+    resolved: list[Past] = []  # By this run.
+    resolved_earlier: list[Past] = []  # In the last week, newest first, without notices.
+    unconfirmed: list[Past] = []  # Open, though this run could not tell or did not look.
+    runs: list[Point] = []  # The latest, oldest first.
+    days: list[Point] = []  # The worst run of each day.
+    notes: list[str] = []
+
+
+class News(Struct, kw_only=True):
+    """The findings that need an admin, by what the admins have been told."""
+
+    new: list[Finding] = []
+    worse: list[Finding] = []
+    resolved: list[Finding] = []
+    missed: list[Finding] = []  # They came and went while mail could not be sent.
+    ongoing: list[Finding] = []
+    unconfirmed: list[Finding] = []
+    recent: list[Finding] = []  # They have not yet lasted long enough to be announced.
+    flapping: list[Finding] = []  # Those of `new` and `ongoing` that keep coming back.
+    notes: list[str] = []

@@ -1,0 +1,93 @@
+"""What the admins have not yet been told.
+
+There is no outbox. A mail says how things differ from the last mail that went, so whatever could not be
+sent is in the next one, and a day without a mail server ends in one mail.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+from msgspec.structs import replace
+
+from hpcvitals.inventory.schedule import Schedule
+from hpcvitals.results import WORST_FIRST
+from hpcvitals.results.history import URGENCY, News
+from hpcvitals.state.memory import Key, Record, moment
+from hpcvitals.state.tracking import SOON, Step
+from hpcvitals.text import natural_key
+
+_FLAPPING = 2  # Returns.
+_EARLY = 120  # Seconds. A daily run that starts a little sooner than yesterday's must still remind.
+
+
+class Bulletin:
+    """The news of one run. Call `sending` before the mail and `sent` after it, and save after each."""
+
+    def __init__(self, step: Step, schedule: Schedule) -> None:
+        self._step, self._schedule = step, schedule
+        self._sections = {
+            key: section
+            for key, record in step.records().items()
+            if record.finding.status in URGENCY and (section := self._section(key, record))
+        }
+        self.due = bool(step.memory.facts.notes) or any(self._calls_for_mail(*entry) for entry in self._entries())
+
+    def _entries(self) -> Iterator[tuple[str, Record]]:
+        return ((section, self._step.memory.records[key]) for key, section in self._sections.items())
+
+    def _section(self, key: Key, record: Record) -> str | None:
+        if record.resolved_at is not None:
+            if record.told and record.returns >= _FLAPPING and self._step.now - record.resolved_at <= SOON:
+                return None  # It may well be back.
+            return "resolved" if record.told else "missed" if record.owed else None
+        present = key in self._step.present
+        if not record.told:
+            if record.owed or (present and record.runs >= self._schedule.mail_after_runs):
+                return "new"
+            return "recent" if present else None
+        if URGENCY[record.finding.status] > URGENCY.get(record.told, 0):
+            return "worse"
+        return "ongoing" if present else "unconfirmed"
+
+    def _calls_for_mail(self, section: str, record: Record) -> bool:
+        if section == "ongoing":
+            span = self._schedule.mail_reminder.total_seconds() if self._schedule.mail_reminder else None
+            return span is not None and self._step.now - (record.told_at or 0) >= span - min(_EARLY, span / 10)
+        return section not in ("recent", "unconfirmed") and not self._part_of_a_known_outage(record)
+
+    def _part_of_a_known_outage(self, record: Record) -> bool:
+        """What a dead daemon hides can differ from one run to the next."""
+        finding = record.finding
+        if finding.status != "unknown" or not finding.caused_by:
+            return False
+        cause = self._step.memory.records.get((finding.cluster, finding.caused_by.check, finding.caused_by.subject))
+        return bool(cause and cause.told and cause.resolved_at is None)
+
+    def news(self) -> News:
+        news, when = News(notes=self._step.memory.facts.notes), cache(moment)
+        for section, record in sorted(self._entries(), key=lambda entry: _order(entry[1])):
+            finding = replace(record.finding, first_seen=when(record.first_seen))
+            getattr(news, section).append(finding)
+            if record.returns >= _FLAPPING and record.resolved_at is None:
+                news.flapping.append(finding)
+        return news
+
+    def sending(self) -> None:
+        owed = [record for section, record in self._entries() if section == "new" and not record.owed]
+        self._step.memory.put(replace(record, owed=True) for record in owed)
+
+    def sent(self) -> None:
+        memory = self._step.memory
+        for section, record in self._entries():
+            if section in ("resolved", "missed"):
+                memory.put([replace(record, told=None, told_at=None, owed=False)])
+            elif section in ("new", "worse", "ongoing"):
+                # The worst that they heard, or a fault that fades in and out of sight would be worse each time.
+                told = max(record.finding.status, record.told, key=lambda status: URGENCY.get(status, 0))
+                memory.put([replace(record, told=told, told_at=self._step.now, owed=False)])
+        memory.facts.notes = []
+
+
+def _order(record: Record) -> tuple[object, ...]:
+    finding = record.finding
+    return WORST_FIRST.index(finding.status), finding.cluster, finding.check, natural_key(finding.subject)

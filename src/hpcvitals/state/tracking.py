@@ -1,0 +1,172 @@
+"""Following findings from run to run."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from hpcvitals.results import ClusterView, Finding, Results
+from hpcvitals.results.history import RUN_INCOMPLETE, RUN_STOPPED, URGENCY
+from hpcvitals.state.memory import WEEK, Key, Known, Memory, Record, Run
+
+Cleared = Callable[[str, str, str], bool]
+SOON = 3600  # Seconds. A finding that is back within this was hardly gone.
+
+
+def _trouble(cluster: str, check: str, subject: str, message: str) -> Finding:
+    return Finding(cluster=cluster, check=check, subject=subject, kind="service", status="unknown", message=message)
+
+
+def _seen(record: Record | None, finding: Finding, now: float, counts: bool) -> Record:
+    if record is None:
+        return Record(finding, now, now)
+    # Once it is waived or known, the admins need no word of its end, and do need one if it counts again.
+    told, told_at, owed = (
+        (record.told, record.told_at, record.owed) if finding.status in URGENCY else (None, None, False)
+    )
+    told_at = told_at and min(told_at, now)
+    if record.resolved_at is None:
+        first_seen, runs = min(record.first_seen, now), record.runs + counts
+        return Record(finding, first_seen, now, None, runs, record.returns, told, told_at, owed)
+    returns = record.returns + 1 if now - record.resolved_at <= SOON else 0
+    return Record(finding, now, now, None, 1, returns, told, told_at, owed)
+
+
+class Step:
+    """What one run does to the memory. It touches only the run's own clusters."""
+
+    def __init__(self, memory: Memory, now: float) -> None:
+        self.memory, self.now = memory, now
+        self.names: dict[str, str] = {}  # What the memory calls each cluster of the run.
+        self.present: set[Key] = set()
+        self.fresh: set[Key] = set()  # Not open before this run.
+        self.resolved: set[Key] = set()  # By this run.
+
+    def key(self, finding: Finding) -> Key:
+        return self.names.get(finding.cluster, finding.cluster), finding.check, finding.subject
+
+    def records(self) -> dict[Key, Record]:
+        """Those of this run's clusters, and of runs that stopped before they reached any."""
+        own = {"", *self.names.values()}
+        return {key: record for key, record in self.memory.records.items() if key[0] in own}
+
+    def see(self, finding: Finding, counts: bool = True) -> None:
+        if (key := self.key(finding)) in self.present:  # A check with parameters: the worst came first.
+            return
+        record = self.memory.records.get(key)
+        self.present.add(key)
+        if record is None or record.resolved_at is not None:
+            self.fresh.add(key)
+        finding = finding if finding.cluster == key[0] else replace(finding, cluster=key[0])
+        self.memory.records[key] = _seen(record, finding, self.now, counts)
+
+
+def _nameless(cluster: ClusterView, results: Results) -> bool:
+    """Without an inventory, a cluster's name is among the things that a dead controller does not tell."""
+    failed = any(not source.ok for source in results.sources if source.cluster == cluster.name)
+    return failed and cluster.name == cluster.scheduler
+
+
+def _namesakes(memory: Memory, cluster: ClusterView, results: Results) -> list[str]:
+    """The clusters in the memory that this one could be, if it is not there under its own name."""
+    known, in_run = memory.facts.clusters, {other.name for other in results.clusters}
+    if cluster.name in known:
+        return []
+    return [name for name in known.keys() - in_run if known[name].scheduler == cluster.scheduler]
+
+
+def _name_in(memory: Memory, cluster: ClusterView, results: Results) -> str:
+    others = _namesakes(memory, cluster, results)
+    return others[0] if len(others) == 1 and _nameless(cluster, results) else cluster.name
+
+
+def _rename(memory: Memory, old: str, new: str) -> None:
+    moved = [memory.records.pop(key) for key in list(memory.records) if key[0] == old]
+    memory.put(replace(record, finding=replace(record.finding, cluster=new)) for record in moved)
+    memory.runs = {replace(run, cluster=new) if run.cluster == old else run for run in memory.runs}
+    memory.facts.clusters[new] = memory.facts.clusters.pop(old)
+
+
+def last_run(memory: Memory, results: Results) -> float:
+    """The latest time at which the memory saw any of these clusters."""
+    known = (memory.facts.clusters.get(_name_in(memory, cluster, results)) for cluster in results.clusters)
+    return max((cluster.last_run for cluster in known if cluster), default=0.0)
+
+
+def _meet(step: Step, results: Results) -> None:
+    memory, known = step.memory, step.memory.facts.clusters
+    for cluster in results.clusters:
+        for other in _namesakes(memory, cluster, results):
+            if known[other].nameless:
+                _rename(memory, other, cluster.name)
+        name = step.names[cluster.name] = _name_in(memory, cluster, results)
+        nameless = _nameless(cluster, results) and (name not in known or known[name].nameless)
+        known[name] = Known(cluster.scheduler, step.now, nameless)
+
+
+def _count(step: Step, results: Results) -> None:
+    found = Counter((finding.cluster, finding.status) for finding in results.findings)
+    found[results.clusters[0].name, "unknown"] += len(results.errors)
+    own = set(step.names.values())
+    # A run that seems to lie ahead came from a clock that has since been put right.
+    step.memory.runs = {run for run in step.memory.runs if run.cluster not in own or run.at < step.now} | {
+        Run(name, step.now, found[cluster, "critical"], found[cluster, "unknown"], found[cluster, "warning"])
+        for cluster, name in step.names.items()
+    }
+
+
+def advance(memory: Memory, results: Results, cleared: Cleared, now: float, counts: bool) -> Step:
+    """`counts` is false for data that the memory has seen before, which does not show that anything lasts."""
+    step = Step(memory, now)
+    _meet(step, results)
+    if memory.facts.lost:
+        memory.facts.lost, memory.facts.lost_at = False, now
+    for finding in results.findings:
+        step.see(finding, counts)
+    this_run = f"hpcvitals {results.scope}" if results.scope else "hpcvitals"
+    if results.errors:
+        step.see(_trouble(results.clusters[0].name, RUN_INCOMPLETE, this_run, f"could not tell: {results.errors[0]}"))
+
+    in_run = {name: cluster for cluster, name in step.names.items()}
+    for key, record in step.records().items():
+        if key in step.present or record.resolved_at is not None:
+            continue
+        cluster, check, subject = key
+        if check == RUN_INCOMPLETE:
+            gone = subject == this_run or not (results.scope or results.errors)
+        else:
+            gone = check == RUN_STOPPED or cleared(in_run[cluster], check, subject)
+        if gone:
+            memory.records[key] = replace(record, resolved_at=now)
+            step.resolved.add(key)
+    if not results.scope:  # A part's counts would look like a recovery.
+        _count(step, results)
+    return step
+
+
+def stop(memory: Memory, why: str, now: float) -> Step:
+    """A run that reached no verdict. It resolves nothing."""
+    step = Step(memory, now)
+    step.see(_trouble("", RUN_STOPPED, "hpcvitals", f"could not run: {why}"))
+    return step
+
+
+def prune(step: Step, span: timedelta, live: bool) -> None:
+    """Only a live run's clock is trusted to say that other clusters' history is old."""
+    memory, oldest = step.memory, step.now - span.total_seconds()
+    own = {"", *step.names.values(), *(memory.facts.clusters if live else ())}
+
+    def spent(key: Key, record: Record) -> bool:
+        if record.resolved_at is None or record.told or record.owed:
+            return (record.resolved_at or record.last_seen) < oldest
+        if record.finding.status not in URGENCY:  # There can be thousands a day.
+            return key not in step.resolved
+        return record.resolved_at < max(oldest, step.now - WEEK)
+
+    memory.records = {k: record for k, record in memory.records.items() if not (k[0] in own and spent(k, record))}
+    memory.runs = {run for run in memory.runs if run.cluster not in own or run.at >= oldest}
+    if live:
+        memory.user_mails = {key: min(at, step.now) for key, at in memory.user_mails.items() if at > step.now - WEEK}
+    known = memory.facts.clusters
+    memory.facts.clusters = {name: known[name] for name in known if name not in own or known[name].last_run >= oldest}
