@@ -67,9 +67,9 @@ def test_stray_processes(
         if process.user not in ignore_users:
             by_user[process.user].append(process)
     if users := sorted(by_user):
-        cause = f"has processes of {listing(users, 3)}, who {'have' if len(users) > 1 else 'has'} no job there"
+        what = f"processes of {listing(users, 3)}, who {'have' if len(users) > 1 else 'has'} no job there"
         details = "; ".join(f"{user} has " * (len(users) > 1) + summary(by_user[user]) for user in users[:3])
-        fail(f"{cause} ({details})", cause=cause, extent=users)
+        fail(f"has {what} ({details})", cause=f"running {what}", extent=users)
 
 
 @pytest.mark.needs("nodes", "jobs")
@@ -92,7 +92,7 @@ def test_stale_cgroups(probe: Probe, cluster: Cluster, grace_seconds: float = 10
         what = "the cgroup of a job" if len(stale) == 1 else f"the cgroups of {count(len(stale), 'job')}"
         fail(
             f"keeps {what} that the scheduler no longer has: {listing(details, 3)}",
-            cause="keeps cgroups of jobs that the scheduler no longer has",
+            cause="keeping cgroups of jobs that the scheduler no longer has",
             extent=[tenant.name for tenant in stale],
         )
 
@@ -118,7 +118,7 @@ def test_job_cores_crowded(job: Job, cluster: Cluster) -> None:
         guess = f" (cgroup {tenant.group.name}, matched by owner and start)" if tenant.guessed and tenant.group else ""
         fail(
             f"has {crowded(crowding, tenant.cores, f' of {name}')}{more}{guess}",
-            cause="busy threads are bound to too few cores, while others are unused",
+            cause="with busy threads bound to too few cores, while others are unused",
         )
     insides = list(filter(None, (look_inside(probe, cluster) for probe in probes)))
     if gap := next((inside.placement.gap for inside in insides if inside.placement.gap), None):
@@ -145,7 +145,7 @@ def test_cores_shared(probe: Probe, cluster: Cluster) -> None:
         fail(
             f"has {named_cpus(frozenset(overlaps))} in the cpusets of more than one job: "
             + listing([label(tenant) for tenant in tenants], 4),
-            cause="has CPUs in the cpusets of more than one job",
+            cause="with CPUs in the cpusets of more than one job",
             extent=len(overlaps),
         )
     if any(tenant.cpus and not tenant.job for tenant in inside.tenants):  # It may be a job that we cannot see.

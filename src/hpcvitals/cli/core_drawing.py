@@ -30,7 +30,7 @@ def _mark(cpu: CpuView, by_job: bool) -> str:
     if cpu.state == "shared":
         return ("+".join(cpu.keys[:2]) if by_job else str(cpu.busy)) + "*"
     if cpu.state in ("busy", "crowded", "outside"):
-        return f"{key}{cpu.busy}{'!' * (cpu.state == 'crowded')}"
+        return f"{key}{cpu.busy or ''}{'!' * (cpu.state == 'crowded')}"
     return key + {"unused": "_", "held": "=", "other": "x", "free": "."}[cpu.state]
 
 
@@ -43,42 +43,48 @@ def _of_interest(node: NumaView) -> bool:
     return any(cpu.state not in ("free", "other") for core in node.cores for cpu in core)
 
 
-def _grid(cores: Sequence[list[CpuView]], by_job: bool, width: int, room: int, label: str) -> Iterator[Text]:
+def _grid(cores: Sequence[list[CpuView]], by_job: bool, narrowest: int, room: int, label: str) -> Iterator[Text]:
     """A column for each core, with its SMT siblings one above the other."""
-    fit = max(1, (room - _MARGIN) // width)
-    across = len(cores) if len(cores) <= fit else fit - fit % 4 or fit
-    for first in range(0, len(cores), across):
-        block = cores[first : first + across]
-        for sibling in range(max(map(len, block))):
-            cpus = [core[sibling] if sibling < len(core) else None for core in block]
-            yield Text("  CPU".ljust(_MARGIN) + "".join(f"{cpu.id if cpu else '':>{width}}" for cpu in cpus), "dim")
-            line = Text(f"  {label}".ljust(_MARGIN))
-            for cpu in cpus:
+    widths = [max(narrowest, *(1 + len(_mark(cpu, by_job)) for cpu in core)) for core in cores]
+    for lines in range(1, len(cores) + 1):  # As few lines as fit, all of one length.
+        across = -(-len(cores) // lines)
+        blocks = [slice(first, first + across) for first in range(0, len(cores), across)]
+        if all(_MARGIN + sum(widths[block]) <= room for block in blocks):
+            break
+    for block in blocks:
+        for sibling in range(max(map(len, cores[block]))):
+            numbers, marks = Text("  CPU".ljust(_MARGIN), "dim"), Text(f"  {label}".ljust(_MARGIN))
+            for core, width in zip(cores[block], widths[block], strict=True):
+                cpu = core[sibling] if sibling < len(core) else None
                 mark = _mark(cpu, by_job) if cpu else ""
-                line.append(" " * (width - len(mark))).append(mark, _STYLES[cpu.state] if cpu else "")
-            yield line
+                numbers.append(f"{cpu.id if cpu else '':>{width}}")
+                marks.append(" " * (width - len(mark))).append(mark, _STYLES[cpu.state] if cpu else "")
+            yield from (numbers, marks)
+
+
+def _with_grids(view: PlacementView) -> list[NumaView]:
+    """Where part of the machine is in use, the rest needs no grid."""
+    return list(filter(_of_interest, view.numa)) or [node for node in view.numa if node.cores]
 
 
 def _numa(view: PlacementView, by_job: bool, room: int, label: str) -> Iterator[Text]:
-    cpus = [cpu for node in view.numa for core in node.cores for cpu in core]
-    width = 1 + max((max(len(str(cpu.id)), len(_mark(cpu, by_job)), 2) for cpu in cpus), default=2)
-    # Where part of the machine is in use, the rest needs no grid.
-    everything = not any(map(_of_interest, view.numa))
-    drawn = [(node, bool(node.cores) and (everything or _of_interest(node))) for node in view.numa]
-    for with_grid, run in groupby(drawn, lambda item: item[1]):
-        for position, (node, _) in enumerate(run):
+    drawn = _with_grids(view)
+    narrowest = 1 + max(2, *(len(str(cpu.id)) for node in drawn for core in node.cores for cpu in core), 0)
+    for with_grid, run in groupby(view.numa, drawn.__contains__):
+        for position, node in enumerate(run):
             if with_grid or not position:
                 yield Text()
             unused = "" if with_grid or not node.cores else "; not in use" if by_job else "; has none of these"
             name = "CPUs" if node.id is None else f"NUMA {node.id}"
             yield Text.assemble((name, "bold" if with_grid else "dim"), (f"  {node.about}{unused}", "dim"))
             if with_grid:
-                yield from _grid(node.cores, by_job, width, room, label)
+                yield from _grid(node.cores, by_job, narrowest, room, label)
 
 
 def _legend(view: PlacementView, by_job: bool, room: int) -> Iterator[Text]:
+    shown = {cpu.state for node in _with_grids(view) for core in node.cores for cpu in core}
     line = Text()
-    for state, words in view.legend.items():
+    for state, words in (item for item in view.legend.items() if item[0] in shown):
         entry = Text.assemble((_example(state, by_job), _STYLES[state]), f" {words}")
         if line and len(line) + len(entry) + 3 > room:
             yield line

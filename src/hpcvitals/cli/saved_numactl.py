@@ -24,7 +24,7 @@ def numactl_views(paths: Sequence[Path]) -> list[PlacementView]:
             opened.add(path)
     texts = {file.label: file.stdout.decode(errors="replace") for file in opened.files if len(file.stdout) < _LARGEST}
     machines = {label: found for label, text in texts.items() if (found := read_hardware(text, label))}
-    bindings = {label: found for label, text in texts.items() if (found := read_binding(text, label))}
+    bindings = {label: bound for label, text in texts.items() if (bound := read_binding(text, label))}
     if not bindings:
         return [_view(label, machine, None) for label, machine in machines.items()]
     if len(machines) > 1:

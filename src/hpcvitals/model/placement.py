@@ -66,6 +66,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     groups: tuple[JobGroup, ...] = ()
     processes: tuple[Process, ...] = ()  # Without kernel threads, zombies and the probe itself.
     kernel_threads: int = 0
+    uptime: timedelta | None = None  # At the moment that ages are counted to.
     shared_kernel: bool = False  # Several nodes run on this machine, and each sees the processes of all.
     hidden: bool = False  # /proc shows only the processes of the user who asked.
     missing_tool: str | None = None  # Nothing was read, for lack of this.

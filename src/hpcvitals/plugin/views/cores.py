@@ -134,7 +134,8 @@ def _thread_rows(tenant: Tenant) -> Iterator[ThreadsView]:
 
 def job_view(inside: Occupancy, tenant: Tenant, most_rows: int) -> PlacementView:
     numa, legend = _Picture(inside, [tenant]).views()
-    about = ", ".join(filter(None, (tenant.job and tenant.job.name and tenant.job.name[:40], tenant.user)))
+    name = tenant.job.name if tenant.job else None
+    about = ", ".join(filter(None, (name and name[:40], tenant.user)))
     has = count(tenant.cores, "core") if tenant.cores else "cores"
     remarks = [f"It has {has} ({named_cpus(tenant.cpus)})" if tenant.cpus else f"It has {has} and no cpuset"]
     if inside.placement.gap:

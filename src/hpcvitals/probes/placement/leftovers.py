@@ -59,6 +59,7 @@ def stale_groups(inside: Occupancy, grace: timedelta = GRACE) -> list[Tenant]:
     now = inside.cluster.now
     # An opaque id does not say which job it was.
     any_ending = any(job.ended and job.ended >= now - grace for job in inside.ended)
+    unmatched = {job.user for job in inside.jobs if job.id not in inside.by_job}
 
     def stale(tenant: Tenant) -> bool:
         if tenant.job or not tenant.group or not tenant.group.lasted:
@@ -67,6 +68,7 @@ def stale_groups(inside: Occupancy, grace: timedelta = GRACE) -> list[Tenant]:
             return False
         if job := inside.ended_job(tenant.group):
             return not job.ended or job.ended < now - grace
-        return not (tenant.group.opaque and any_ending)
+        # Nor does it rule out a job of the same owner that was matched with no cgroup.
+        return not (tenant.group.opaque and (any_ending or (tenant.processes and tenant.user in unmatched)))
 
     return list(filter(stale, inside.tenants))

@@ -59,7 +59,9 @@ def _named(name: str, jobs: dict[str, Job]) -> Job | None:
 class Occupancy:
     def __init__(self, cluster: Cluster, probe: Probe, placement: Placement) -> None:
         self.cluster, self.name, self.placement = cluster, probe.name, placement
-        self.taken_at = probe.taken_at or cluster.now
+        # On a loaded machine the sample may come well after the probe's first line.
+        sampled = probe.booted + placement.uptime if probe.booted and placement.uptime else None
+        self.taken_at = sampled or probe.taken_at or cluster.now
         self.nodes = nodes_of(probe, cluster)
         self.jobs = list({job.id: job for node in self.nodes for job in cluster.jobs_on(node)}.values())
         self.cpus = placement.cpus
@@ -71,7 +73,7 @@ class Occupancy:
                 self._members[process.job].append(process)
 
     def start_of(self, process: Process) -> datetime:
-        """On the head's clock, and never earlier than it really was."""
+        """On the head's clock."""
         return self.taken_at - process.age
 
     @cached_property
@@ -143,12 +145,12 @@ class Occupancy:
                 delay = began - (job.started or began)
                 if delay >= -SLACK and (group.reused or not foreign):  # A slot's jobs may run as nobody.
                     misfit = group.cpus is not None and len(group.cpus) != self._held(job)
-                    pairs.append((foreign, abs(delay) // (3 * SLACK), misfit, group.name, order))
+                    pairs.append((foreign, not owners, abs(delay) // (3 * SLACK), misfit, group.name, order))
         matched = set()
         for *_, name, order in sorted(pairs):
-            if name not in matched and unclaimed.pop(jobs[order].id, None):
+            if name not in matched and jobs[order].id in unclaimed:
                 matched.add(name)
-                yield name, jobs[order]
+                yield name, unclaimed.pop(jobs[order].id)
 
     def _without_cgroups(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, list[Process]]]:
         """What the scheduler's daemon started for a user belongs to their job, if they have only one here."""

@@ -63,6 +63,7 @@ def _placement(records: _Records, node_name: str) -> Placement:
         groups=_groups(records, names),
         processes=tuple(reader.processes(names)),
         kernel_threads=int(records["kernel"][0][0]),
+        uptime=timedelta(seconds=reader.now),
         shared_kernel=daemons > 1,
         hidden=1 not in reader.parents,
     )
