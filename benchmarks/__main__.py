@@ -114,7 +114,7 @@ class Bench:
             swept = self.run(folder)
             checks = json.loads((self.out / "results.json").read_text())["hpcvitals"]["checks"]
             verdicts = sum(check[key] for check in checks for key in ("passed", "failed", "skipped", "unknown"))
-            plain = [sys.executable, "-m", "pytest", bundled("checks"), f"--snapshot={folder}", "-q", "--tb=no"]
+            plain = [sys.executable, "-m", "pytest", str(bundled("checks")), f"--snapshot={folder}", "-q", "--tb=no"]
             each = measure([*plain, "-p", "no:cacheprovider"], 1, (0, 1))
         gain = each.seconds / swept.seconds
         measured = f"{swept.seconds:.2f} s against {each.seconds:.0f} s: {gain:.0f} times"

@@ -20,7 +20,7 @@ def test_node_vanished(baseline_node: Node, cluster: Cluster) -> None:
     """
     if cluster.node(baseline_node.name):
         return
-    if baseline_node.name in cluster.names_in_queues or cluster.source("nodes").unreadable:
+    if baseline_node.name in cluster.names_in_queues or not cluster.source("nodes").whole:
         pytest.skip("the node list is not whole")
     fail("was in the baseline and is gone")
 

@@ -25,7 +25,7 @@ def test_node_missing(expected_node: ExpectedNode, cluster: Cluster) -> None:
     """
     if cluster.node(expected_node.name) or cluster.parts_of(expected_node.name):
         return
-    if expected_node.name in cluster.names_in_queues or cluster.source("nodes").unreadable:
+    if expected_node.name in cluster.names_in_queues or not cluster.source("nodes").whole:
         pytest.skip("the node list is not whole")
     fail(
         "in the inventory and not in the scheduler",

@@ -53,13 +53,16 @@ def test_node_unexplained_load(
     started by hand, and for jobs that use more CPUs than they asked for.
 
     Fires when the load exceeds the allocated CPUs by over `excess` and by over `percent` of the node,
-    unless that is `node_overloaded`. Quiet for `settle_minutes` after a job ends, and in maintenance.
+    unless that is `node_overloaded`. Quiet on a fully allocated node, for `settle_minutes` after a job
+    ends, and in maintenance.
     """
     if not node.running or node.in_maintenance or node.transition:
         return
     load, cpus = load_and_cpus(node)
     if node.cpus_used is None:
         pytest.skip("allocated CPUs were not reported")
+    if node.cpus_used >= cpus:  # On a full node, how much load is too much is node_overloaded's to say.
+        return
     extra = load - node.cpus_used
     if extra <= excess or 100 * extra <= percent * cpus or load > cpus * setting("node_overloaded.ratio", node):
         return

@@ -7,6 +7,11 @@ from hpcvitals.text import duration, size
 from hpcvitals.verdicts import fail, unknown
 
 
+def reason_for(node: Node, cluster: Cluster, flags: bool = False) -> str:
+    missing = "the reason is not in this output" if cluster.source("nodes").hides_reasons else "no reason given"
+    return node.reason or missing + f" ({'+'.join(node.flags)})" * flags
+
+
 def report_state(node: Node, cluster: Cluster, state: str, reason: str, author: bool = False) -> None:
     since = f" for {duration(cluster.now - node.since)}" if node.since else ""
     by = f" (by {node.reason_by})" if author and node.reason_by else ""
@@ -26,7 +31,7 @@ def test_node_down(node: Node, cluster: Cluster) -> None:
         silent = f"has not come back from the maintenance ({'+'.join(node.flags)}: {node.reason or 'no reason given'})"
         fail(silent, cause="not back from the maintenance")
     if node.state == "down" and not node.in_maintenance and node.transition != "rebooting":
-        report_state(node, cluster, "down", node.reason or f"no reason given ({'+'.join(node.flags)})")
+        report_state(node, cluster, "down", reason_for(node, cluster, flags=True))
 
 
 @pytest.mark.remedy(show_node="See what the scheduler knows", resume_node="Once it is repaired")
@@ -39,7 +44,7 @@ def test_node_error(node: Node, cluster: Cluster) -> None:
     in `E` or `c`.
     """
     if node.state == "error":
-        report_state(node, cluster, "in error", node.reason or f"no reason given ({'+'.join(node.flags)})")
+        report_state(node, cluster, "in error", reason_for(node, cluster, flags=True))
 
 
 @pytest.mark.remedy(resume_node="Once the reason is dealt with")
@@ -52,7 +57,7 @@ def test_node_drained(node: Node, cluster: Cluster) -> None:
     if node.state in ("drained", "draining") and node.returning:
         pytest.skip("drained for this maintenance")
     if node.state in ("drained", "draining") and not node.in_maintenance:
-        report_state(node, cluster, node.state, node.reason or "no reason given", author=True)
+        report_state(node, cluster, node.state, reason_for(node, cluster), author=True)
 
 
 @pytest.mark.remedy(list_node_jobs="See which jobs hold it")

@@ -58,6 +58,7 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
         return lost >= max(min_nodes, 1) and 100 * lost > percent * total
 
     out = [n for n in nodes if n.state in OUT and not n.in_maintenance and n.transition != "rebooting"]
+    out = [n for n in out if n.state != "error" or not n.broken_queues or queue.name in n.broken_queues]
     with_maintenance, out = len(out), [node for node in out if not node.returning]
     if too_many(len(out)):
         states = Counter(node.state for node in out)

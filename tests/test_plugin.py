@@ -124,6 +124,12 @@ def test_a_site_adds_checks_with_one_file(cli, write):
     assert "hpcvitals_node_small_least" in cli("checks", "node_small", "--checks", "site").out
 
 
+def test_a_sites_check_outlives_a_new_one_of_ours_with_its_id(cli, write):
+    write("site/rules.py", "def test_node_lost_jobs(node, spare='n01'): assert node.name != spare, 'ours'")
+    done = cli("run", "--snapshot", DEMO, "--checks", "site", "-k", "lost_jobs", "--set", "node_lost_jobs.spare=n02")
+    assert done.verdicts == {("node_lost_jobs", "n02", "warning")}
+
+
 def test_a_sites_file_may_share_a_name_with_ours_and_bring_fixtures_and_helpers(cli, write):
     write("site/conftest.py", "import pytest\n@pytest.fixture(scope='session')\ndef banned(): return 'n01'")
     write("site/site_helper.py", "def verify(a, b):\n    assert a != b, 'banned'")

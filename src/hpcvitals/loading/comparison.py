@@ -38,8 +38,8 @@ def _difference(before: Cluster, now: Cluster) -> str | None:
 
 def _as_source(before: Cluster) -> Source:
     nodes = before.source("nodes")
-    if nodes.status == "absent":
-        return Source(name="baseline", status="absent", detail="the baseline has no node list")
+    if nodes.status == "absent" or nodes.selective:
+        return Source(name="baseline", status="absent", detail="the baseline has no list of all nodes")
     if nodes.status == "failed" or nodes.unreadable:
         why = nodes.unreadable[0] if nodes.unreadable else nodes.detail
         return Source(name="baseline", status="failed", detail=f"the baseline's node list is not whole: {why}")

@@ -15,6 +15,7 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
     reason: str | None = None
     reason_by: str | None = None
     since: datetime | None = None  # When the reason was set.
+    broken_queues: tuple[str, ...] = ()  # Where an error holds for only some of its queues, those.
     transition: Transition | None = None
     transition_since: datetime | None = None
     in_maintenance: bool = False  # In an active maintenance reservation, whatever its state.

@@ -44,7 +44,14 @@ class Source(Struct, frozen=True, gc=False, kw_only=True):
     status: Literal["ok", "failed", "absent"] = "ok"
     detail: str | None = None  # Why it failed or is absent, or in what way it is partial.
     silent_service: str | None = None  # The service whose silence is the cause.
+    selective: bool = False  # It lists only some of its kind, so that absence means nothing.
+    hides_reasons: bool = False  # It does not say why a node is out.
     unreadable: tuple[str, ...] = ()  # Records that were left out, each with its position.
+
+    @property
+    def whole(self) -> bool:
+        """What it does not list is not there."""
+        return self.status == "ok" and not self.unreadable and not self.selective
 
     @property
     def gap(self) -> str | None:

@@ -16,6 +16,7 @@ from hpcvitals.plugin.catalogue import Check, describe, subject_of
 from hpcvitals.plugin.fixtures import BATCH, OURS
 from hpcvitals.plugin.gathering import Totals
 from hpcvitals.plugin.judging import Tally, judge, record, start_tally
+from hpcvitals.plugin.precedence import prevailing
 from hpcvitals.plugin.selection import name_of
 from hpcvitals.plugin.settings import resolver
 from hpcvitals.plugin.work import Work
@@ -76,7 +77,7 @@ class Checker:
     def _batches(self, metafunc: pytest.Metafunc, subject: str) -> list[tuple[str, Batch]]:
         check = describe(metafunc.function, subject, metafunc.definition)
         if (other := self.checks.setdefault(check.id, check)) is not check:
-            raise InputError(f"{other.path} and {check.path} both define the check {check.id}")
+            self.checks[check.id] = prevailing(other, check)
         work = self.prepare()
         if work.chosen is not None and check.id not in work.chosen:
             return []
@@ -107,6 +108,10 @@ class Checker:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self.errors.append(printable(f"{report.nodeid} could not be loaded"))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [i for i in items if not (batch := _batch_of(i)) or batch.check is self.checks[batch.check.id]]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._awaited = {item.nodeid for item in session.items if _batch_of(item)}

@@ -48,6 +48,7 @@ class Coverage:
         if subject in self._clusters[cluster].sources and subject not in self._names(cluster, about.subject):
             source = self._clusters[cluster].source(subject)
             return source.status != "failed" and not source.unreadable
+        whole = whole and all(self._clusters[cluster].source(name).whole for name in about.needs)
         return ran and whole and self._is_gone(cluster, about.subject, subject)
 
     def _is_gone(self, cluster: str, fixture: str, subject: str) -> bool:

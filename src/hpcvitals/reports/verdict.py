@@ -30,7 +30,9 @@ def status_line(results: Results) -> str:
     if results.findings or not parts:
         breadth = "" if results.findings else f" from {checks_judged(results)} of {count(len(results.checks), 'check')}"
         parts.append(tally(results) + breadth)
-        if results.clusters and all(cluster.nodes for cluster in results.clusters):
+        if any(cluster.some_nodes_only for cluster in results.clusters):
+            parts.append("only part of the node list")
+        elif results.clusters and all(cluster.nodes for cluster in results.clusters):
             nodes = [node for cluster in results.clusters for node in cluster.nodes or ()]
             parts.append(f"{sum(node.state == 'up' for node in nodes):,} of {count(len(nodes), 'node')} up")
         elif all(source.ok for source in results.sources):

@@ -67,6 +67,7 @@ class ClusterView(Struct, kw_only=True):
     taken_at: Annotated[datetime, Meta(tz=True)]
     time_from: str
     nodes: list[NodeView] | None  # None where the data was not to be had.
+    some_nodes_only: bool = False
     queues: list[QueueView] | None
     cpus: Capacity | None
     jobs: dict[str, int] | None  # By state.

@@ -74,6 +74,7 @@ QUIET = {
     "scheduling_paused": {"scheduling": [daemon(scheduling=True)]},
     "queue_closed": {"open": [q()], "reservation or calendar": [q(open=False, on_schedule=True)]},
     "queue_degraded": {
+        "an error in another queue": four("error", "error", broken_queues=("other",)),
         "one node of two": [n(state="down"), n("n2")],
         "exactly a quarter": [*four("down", "down"), *(n(f"x{i}") for i in range(4))],
         "powered down": four("off", "off", "off"),
@@ -115,6 +116,7 @@ QUIET = {
     },
     "node_overloaded": {"under the ratio": [n(load=44.0)]},
     "node_unexplained_load": {
+        "fully allocated": [n(cpus_used=32, load=40.0)],
         "four over": [n(load=8.0, cpus_used=4)],
         "a tenth of a large node": [n(load=12.0, cpus=128)],
         "overloaded instead": [n(load=50.0)],

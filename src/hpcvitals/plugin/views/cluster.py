@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 
 from hpcvitals.model import Cluster, Node, Queue
@@ -52,9 +53,10 @@ def queue_view(cluster: Cluster, queue: Queue) -> QueueView:
     )
 
 
-def demand_views(cluster: Cluster, most: int = 8) -> list[DemandView]:
+def demand_views(cluster: Cluster, only_user: str | None, most: int = 8) -> list[DemandView]:
     """The kinds of job that wait most, and a few more that can never fit."""
-    supply, waited_for = Supply(cluster), [demand for demand in demands(cluster) if demand.counts["idle"]]
+    own = replace(cluster, jobs=tuple(j for j in cluster.jobs if j.user == only_user), history=()) if only_user else cluster
+    supply, waited_for = Supply(cluster), [demand for demand in demands(own) if demand.counts["idle"]]
     hopeless = islice(filter(supply.fits_no_node, waited_for[most:]), most)
     return [
         DemandView(
@@ -96,10 +98,11 @@ def cluster_view(cluster: Cluster, findings: list[Finding], only_user: str | Non
         taken_at=cluster.now,
         time_from=cluster.now_from,
         nodes=nodes if "nodes" in has else None,
+        some_nodes_only=cluster.source("nodes").selective,
         queues=[queue_view(cluster, queue) for queue in cluster.queues] if "queues" in has else None,
         cpus=capacity(cluster.nodes, "cpus"),
         jobs=dict(Counter([job.state for job in cluster.jobs])) if "jobs" in has else None,
-        waiting_for=demand_views(cluster) if "jobs" in has else [],
+        waiting_for=demand_views(cluster, only_user) if "jobs" in has else [],
         usage=usage_view(cluster, only_user),
         placements=placement_views(cluster, [f for f in findings if f.cluster == cluster.name]),
         commands=dict(scheduler_named(cluster.scheduler).remedies),
