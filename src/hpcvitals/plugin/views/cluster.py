@@ -55,7 +55,11 @@ def queue_view(cluster: Cluster, queue: Queue) -> QueueView:
 
 def demand_views(cluster: Cluster, only_user: str | None, most: int = 8) -> list[DemandView]:
     """The kinds of job that wait most, and a few more that can never fit."""
-    own = replace(cluster, jobs=tuple(j for j in cluster.jobs if j.user == only_user), history=()) if only_user else cluster
+    own = (
+        replace(cluster, jobs=tuple(j for j in cluster.jobs if j.user == only_user), history=())
+        if only_user
+        else cluster
+    )
     supply, waited_for = Supply(cluster), [demand for demand in demands(own) if demand.counts["idle"]]
     hopeless = islice(filter(supply.fits_no_node, waited_for[most:]), most)
     return [
