@@ -14,15 +14,15 @@ from hpcvitals.schedulers.gridengine.values import job_number, moment, number, w
 from hpcvitals.schedulers.interface import Damaged, Reading
 from hpcvitals.schedulers.lines import Lines
 
-# The lists among these give no text, and only show that they are there.
-_FIELD = re.compile(
-    r"<JB_(job_number|owner|group|project|job_name|submission_time|execution_time|pe|ar|ja_task_concurrency|type|"
-    r"hard_queue_list|jid_predecessor_list|ja_ad_predecessor_list|request_set_list)>([^<]*)"
-)
+_LEAVES = "job_number|owner|group|project|job_name|submission_time|execution_time|pe|ar|ja_task_concurrency|type"
+_LISTS = frozenset(
+    f"{name}_list" for name in ("hard_resource", "hard_queue", "request_set", "jid_predecessor", "ja_ad_predecessor")
+) | {"pe_range", "ja_structure"}
+_FIELD = re.compile(f"<JB_({_LEAVES}|{'|'.join(sorted(_LISTS))})>([^<]*)")
 _JOB = re.compile(rb"<JB_job_number>")
 _ENTRY = re.compile(r"<CE_(name|stringval|consumable)>([^<]*)")
 _TASK_TOKEN = re.compile(
-    r"<(JAT_(?:status|task_number|start_time)|QIM_message)>([^<]*)|<(JAT_scaled_usage_list|PET_scaled_usage)>"
+    r"<(JAT_status|JAT_task_number|JAT_start_time|QIM_message|JAT_scaled_usage_list|PET_scaled_usage)>([^<]*)"
 )
 _USAGE = re.compile(r"<UA_name>(cpu|maxvmem|maxrss)</UA_name>\s*<UA_value>([^<]*)")
 _MESSAGE = re.compile(rb"<(ULNG_value|ULNG|MES_message)>([^<]*)")
@@ -56,47 +56,59 @@ def _request(resources: str, queues: str, parallel: str | None, predecessors: st
 
 
 def _tasks(text: str, clock: Clock) -> dict[str, Task]:
-    tasks, task, read_to = {}, Task(), 0
-    for token in _TASK_TOKEN.finditer(text):
-        tag, value, usage = token.groups()
-        if usage and token.start() >= read_to:
-            read_to = text.find(f"</{usage}>", token.end())
-            read_to = len(text) if read_to < 0 else read_to
-            task.has_parts |= usage == "PET_scaled_usage"
-            for name, amount in _USAGE.findall(text, token.end(), read_to):
+    tasks, task, at = {}, Task(), 0
+    while token := _TASK_TOKEN.search(text, at):
+        (tag, value), at = token.groups(), token.end()
+        if "usage" in tag:
+            end = len(text) if (end := text.find(f"</{tag}>", at)) < 0 else end
+            task.has_parts |= tag == "PET_scaled_usage"
+            for name, amount in _USAGE.findall(text, at, end):
                 task.usage[name] = task.usage.get(name, 0) + (number(amount) or 0)
+            at = end
         elif tag == "JAT_status":
             task = Task(whole(value) or 0)
         elif tag == "JAT_task_number":
             task = tasks[value] = Task(task.status)
         elif tag == "JAT_start_time":
             task.started = clock.past(moment(value))
-        elif tag:
+        else:
             task.message = text_of(value)
     return tasks
 
 
-def _job(text: str, clock: Clock) -> tuple[str, Details]:
+def _fields(text: str) -> dict[str, str]:
+    """Its leaves, and for each list that it has, all that is inside."""
     fields = dict(_FIELD.findall(text))
-    get = fields.get
-    prefix = "JRS" if "request_set_list" in fields else "JB"  # Open Cluster Scheduler's.
-    queues = _inside(text, f"{prefix}_hard_queue_list") if prefix == "JRS" or "hard_queue_list" in fields else ""
-    predecessors = _inside(text, "JB_jid_predecessor_list") if "jid_predecessor_list" in fields else ""
-    if "ja_ad_predecessor_list" in fields:
-        predecessors += _inside(text, "JB_ja_ad_predecessor_list")
-    least = _leaves(_inside(text, "JB_pe_range"), "RN_min") if "pe" in fields else ()
-    first_task = text.find("<JAT_")
+    for name in _LISTS.intersection(fields):
+        fields[name] = _inside(text, f"JB_{name}")
+    return fields
+
+
+_common_fields = lru_cache(maxsize=4096)(_fields)
+
+
+def _job(text: str, clock: Clock) -> tuple[str, Details]:
+    text, _, tasks = text.partition("<JB_ja_tasks>")
+    tasks, _, ending = tasks.partition("</JB_ja_tasks>")
+    # The second half of a record is the same in many jobs.
+    own, _, common = (text + ending).partition("<JB_script_file>")
+    get = (_fields(own) | _common_fields(common)).get
+    resources, queues = get("hard_resource_list", ""), get("hard_queue_list", "")
+    if request_sets := get("request_set_list"):  # Open Cluster Scheduler's.
+        resources, queues = (_inside(request_sets, f"JRS_hard_{kind}_list") for kind in ("resource", "queue"))
+    predecessors = get("jid_predecessor_list", "") + get("ja_ad_predecessor_list", "")
+    least = _leaves(get("pe_range", ""), "RN_min")
     return job_number(get("job_number")), Details(
         name=text_of(get("job_name", "")) or None,
         user=get("owner"),
         group=get("group"),
         project=get("project") or None,
         reservation=None if get("ar", "0") == "0" else get("ar"),
-        array=_leaves(_inside(text, "JB_ja_structure"), "RN_max") not in ((), ("1",)),
+        array=_leaves(get("ja_structure", ""), "RN_max") not in ((), ("1",)),
         throttled=get("ja_task_concurrency", "0") != "0",
         interactive=bool((whole(get("type")) or 0) & _INTERACTIVE),
-        request=_request(_inside(text, f"{prefix}_hard_resource_list"), queues, get("pe"), predecessors),
-        tasks={} if first_task < 0 else _tasks(text[first_task : text.rfind("</JB_ja_tasks>")], clock),
+        request=_request(resources, queues, get("pe"), predecessors),
+        tasks=_tasks(tasks, clock) if tasks else {},
         slots=whole(least[0]) if least else None,
         submitted=clock.past(moment(get("submission_time"))),
         begins=clock.time(moment(get("execution_time"))),

@@ -37,7 +37,6 @@ def _add_instance(hosts: dict[str, Host], text: str) -> None:
     hosts[name] = host
 
 
-@lru_cache(maxsize=4096)
 def _request(text: str) -> Request:
     found = [
         (tag, attributes(has).get("name", ""), text_of(value).strip()) for tag, has, value in _REQUESTED.findall(text)
@@ -50,13 +49,20 @@ def _request(text: str) -> Request:
     )
 
 
+@lru_cache(maxsize=4096)
+def _ending(text: str) -> tuple[Request, list[tuple[str, str]]]:
+    """What follows a job's name is the same in many jobs."""
+    return _request(text), _LEAF.findall(text)
+
+
 def _add_job(placer: Placer, text: str, instance: str | None, clock: Clock) -> None:
-    get = dict(_LEAF.findall(text)).get
+    text, with_requests, ending = text.partition("</full_job_name>")
+    request, more = _ending(ending)
+    get = dict(_LEAF.findall(text) + more).get
     if not (state := word(get("state"))):
         raise ValueError("a job has no state")
     if "z" in state or "zombie" in text[:30]:  # It has ended, and qstat does not say how.
         return
-    _, with_requests, requests = text.partition("</full_job_name>")
     row = Row(
         job_number(get("JB_job_number")),
         word(get("tasks")),
@@ -68,7 +74,7 @@ def _add_job(placer: Placer, text: str, instance: str | None, clock: Clock) -> N
         submitted=clock.past(moment(get("JB_submission_time"))),
         started=clock.past(moment(get("JAT_start_time"))),
         cpu_time=duration(get("cpu_usage")),
-        request=_request(requests) if with_requests else None,
+        request=request if with_requests else None,
     )
     if row.tasks:
         task_count(row.tasks)

@@ -54,6 +54,8 @@ def duration(text: str | None) -> timedelta | None:
 
 def moment(text: str | None) -> str | int | None:
     """For the clock. Univa counts epochs in milliseconds, and Open Cluster Scheduler in microseconds."""
+    if text and len(text) == 10 and text.isdecimal():
+        return int(text)
     if (text := word(text)) is None or not text.isdecimal():
         return text
     epoch = int(text)

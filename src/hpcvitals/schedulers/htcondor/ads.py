@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -85,24 +86,31 @@ class Ad:
 
     def typed(self, kind: type[_Typed]) -> _Typed:
         """With expressions evaluated. A value of the wrong type counts as none."""
-        values, readers = self.values, _readers(kind)
-        names = [n for n, v in values.items() if type(v) is str and v.startswith(EXPRESSION) and n in readers]
+        values, (readers, texts, requests) = self.values, _layout(kind)
+        for name in requests:
+            if type(values.get(name)) is str:
+                values = values.copy() if values is self.values else values
+                values[name] = self.get(name)
         try:
-            return msgspec.convert(values | {name: self._evaluated(name) for name in names} if names else values, kind)
+            record = msgspec.convert(values, kind)
+            if EXPRESSION not in "".join(filter(None, texts(record))):
+                return record
         except msgspec.ValidationError:
-            unevaluated = {name: values.get(name) for name in UNEVALUATED if name in kind.__struct_fields__}
-            return kind(**{name: read(self, name) for name, read in readers.items() if name in values}, **unevaluated)
+            pass
+        unevaluated = {name: values.get(name) for name in UNEVALUATED if name in kind.__struct_fields__}
+        return kind(**{name: read(self, name) for name, read in readers.items() if name in values}, **unevaluated)
+
+
+_Reader = Callable[[Ad, str], object]
 
 
 @cache
-def _readers(kind: type[msgspec.Struct]) -> dict[str, Callable[[Ad, str], object]]:
-    by_type: dict[object, Callable[[Ad, str], object]] = {
-        Whole: Ad.whole,
-        Number: Ad.number,
-        Text: Ad.text,
-        Flag: Ad.flag,
-    }
-    return {name: by_type[hint] for name, hint in kind.__annotations__.items() if name not in UNEVALUATED}
+def _layout(kind: type[msgspec.Struct]) -> tuple[dict[str, _Reader], Callable[[Any], Any], list[str]]:
+    """How to read each field, what gets a record's texts, and the fields that are often expressions."""
+    by_type: dict[object, _Reader] = {Whole: Ad.whole, Number: Ad.number, Text: Ad.text, Flag: Ad.flag}
+    readers = {name: by_type[hint] for name, hint in kind.__annotations__.items() if name not in UNEVALUATED}
+    texts = attrgetter(*(name for name, read in readers.items() if read is Ad.text))
+    return readers, texts, [name for name in readers if name.startswith("request") or name == "memoryusage"]
 
 
 def ad_of(record: object, origin: str, index: int) -> Ad:

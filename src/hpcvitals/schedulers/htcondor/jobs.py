@@ -26,6 +26,7 @@ STATES: dict[int | None, tuple[JobState, str]] = {
     6: ("exiting", "TransferringOutput"),
     7: ("suspended", "Suspended"),
 }
+_NO_TIME = timedelta()
 _OFF_THE_POOL = (7, 9, 12)  # The scheduler, grid and local universes take no slot.
 _DEFAULT_MEMORY = 128 * MIB  # Of newer releases. Older ones ask for what the job has used so far.
 _STOPPED_FOR: dict[int | None, Outcome] = {34: "out_of_memory", 46: "timeout", 47: "timeout"}  # By hold code.
@@ -59,7 +60,9 @@ def _amount(value: float | None, unit: int = 1) -> int | None:
 
 
 def _span(seconds: float | None) -> timedelta | None:
-    return None if seconds is None else timedelta(0, 0 if seconds < 0 else min(seconds, 1e12))
+    if seconds is None:
+        return None
+    return timedelta(0, seconds if seconds < 1e12 else 1e12) if seconds > 0 else _NO_TIME
 
 
 def _holder(ad: JobAd, owner: str | None) -> Literal["owner", "admin", "system"]:

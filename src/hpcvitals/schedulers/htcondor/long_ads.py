@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from itertools import groupby
+from sys import intern
 from typing import Any
 
 from hpcvitals.schedulers.htcondor.ads import Ad
@@ -15,11 +16,12 @@ _STRING = re.compile(r'"((?:[^"]|(?<=\\)")*+)"')
 _ANY_ATTRIBUTE = re.compile(rb"(?m)^\w+ = .*")
 _BANNER = re.compile(rb"\n(?:\*\*\*|-- (?:Schedd|Submitter):).*")
 _UNTIDY = re.compile(r"\n(?:[ \t]|\*\*\*|-- S)")
+_NO_ATTRIBUTE = re.compile(r"\n(?!\w+ = |\n|\Z)")
 _DOUBLE_SPACED = re.compile(rb"\n*(?:\w+ = .*\n\n){3}")
 _SENTENCES = re.compile(rb"(?=[^=]*(?:\w[ ,.!?]+\w|[,.!?]))[^=]*")
-_TEXT = re.compile(rb"[^\n]")
+_TEXT, _BLANK_LINE = re.compile(rb"[^\n]"), re.compile(rb"\n\n")
 _NO_PROJECTION = 25  # More attributes than anyone names by hand.
-_MOST_REMEMBERED = 200_000
+_MOST_REMEMBERED = 20_000
 
 
 def _value(text: str) -> Any:
@@ -42,8 +44,11 @@ class _Attributes(dict[bytes, tuple[str, Any]]):
     def __missing__(self, line: bytes) -> tuple[str, Any]:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
-        name, _, text = line.decode(errors="replace").partition(" = ")
-        attribute = self[line] = name.lower(), _value(text.strip())
+        name, _, text = line.decode("utf-8", "replace").partition(" = ")
+        attribute = self[line] = (
+            intern(name.lower()),
+            int(text) if text.isdecimal() and len(text) < 20 else _value(text.strip()),
+        )
         return attribute
 
 
@@ -59,6 +64,7 @@ class _Text:
     def __init__(self, data: bytes, sample: str) -> None:
         self._data, self._lines, self._attribute = data, Lines(data), _Attributes().__getitem__
         self._spans: list[tuple[int, int]] = []
+        self._flawed = bool(_NO_ATTRIBUTE.search(sample))
         self.names, spellings = projection_of(sample)
         words = [f"{spelling} = " for spelling in spellings if len(spelling) < 100] or ["MyType = "]
         self._wanted = re.compile(rf"\n({_any_of(words)}.*)".encode())
@@ -66,8 +72,10 @@ class _Text:
     def ad(self, start: int, end: int) -> Ad:
         self._spans.append((start, end))
         text = b"\n" + self._data[start:end]
-        whole = text.count(b"\n") <= text.count(b" = ")
-        values = dict(map(self._attribute, self._wanted.findall(text)))
+        values = dict(map(self._attribute, found := self._wanted.findall(text)))
+        # Lines are counted only on suspicion. Where a flaw has joined two ads, their attributes repeat.
+        suspect = self._flawed or len(found) > len(values)
+        whole = not suspect or text.count(b"\n") <= text.count(b" = ")
         return Ad(values, self, len(self._spans) - 1, None if whole else "the ad has a line that is not an attribute")
 
     def whole(self, index: int) -> dict[str, Any]:
@@ -101,7 +109,7 @@ def _tidied(data: bytes, start: int) -> bytes:
 def _spans(data: bytes, start: int) -> list[tuple[int, int]]:
     spans = []
     while text := _TEXT.search(data, start):
-        start = end if (end := data.find(b"\n\n", text.start())) >= 0 else len(data) - data.endswith(b"\n")
+        start = blank.start() if (blank := _BLANK_LINE.search(data, text.start())) else len(data) - data.endswith(b"\n")
         spans.append((text.start(), start))
     return spans
 

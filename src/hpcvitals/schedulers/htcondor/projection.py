@@ -26,11 +26,11 @@ _RARE_IN_SLOTS = (
 
 def sample_of(data: bytes) -> str:
     """All of small output, and evenly spread parts of large."""
-    step = max(_WINDOW, len(data) // _WINDOWS)
-    parts = (
-        [data] if step == _WINDOW else [data[at : at + _WINDOW] for at in (*range(0, len(data), step), -_WINDOW - 1)]
-    )
-    return "\n" + b"\n".join(parts).decode(errors="replace")
+    if len(data) > _WINDOWS * _WINDOW:
+        starts = (*range(0, len(data), len(data) // _WINDOWS), len(data) - _WINDOW)
+        windows = (data[at : at + _WINDOW] for at in starts)
+        data = b"".join(part[part.find(b"\n") + 1 : part.rfind(b"\n") + 1] or part for part in windows)
+    return "\n" + data.decode(errors="replace")
 
 
 def projection_of(sample: str) -> tuple[set[str], dict[str, str]]:
