@@ -83,6 +83,7 @@ def test_qhost_alone_gives_nodes_and_does_not_take_slots_for_cpus(tmp_path):
 def test_node_states_and_slots(name):
     nodes = cluster_of(name).nodes
     assert [node.state for node in nodes] == ["up", "error", "up", "drained", "down", "down", "down"]
+    assert nodes[1].broken_queues == ("short.q",)
     assert [(node.cpus_used, node.slots) for node in nodes[:3]] == [(4, 6), (4, 6), (0, 6)]
 
 

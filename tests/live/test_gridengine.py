@@ -63,6 +63,14 @@ def test_default_options_hide_nothing_and_a_job_can_be_too_wide(faulty):
 def test_history(faulty):
     history = json.loads(faulty.hpcvitals("show", "history", "--format=json").out)
     assert {job["name"]: job["outcome"] for job in history} == {"exit3": "failed", "overtime": "timeout"}
+    overtime = next(job for job in history if job["name"] == "overtime")
+    assert (overtime["group"], overtime["time_limit"], overtime["exit_code"]) == ("bob", 1, 137)
+
+
+def test_the_default_tables_give_no_other_findings(faulty):
+    faulty.shell("mkdir tables; qhost -j -q >tables/hosts; qstat -f -u '*' >tables/jobs")
+    untold = {("job_never_starts", "too_big", "notice")}  # They show no requests.
+    assert faulty.hpcvitals("run", "--snapshot=tables").verdicts == PLANTED - untold
 
 
 def test_a_healthy_cell_is_found_with_no_inventory_and_is_quiet(healthy):

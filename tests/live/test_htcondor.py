@@ -11,7 +11,7 @@ import pytest
 from hpcvitals.reports.groups import group_findings, remedies
 from hpcvitals.results import read_results
 from tests.live.lab import Lab
-from tests.support import HPCVITALS, NO_LOAD, Done
+from tests.support import HPCVITALS, NO_LOAD, Done, read_cluster
 from tests.test_htcondor import PLANTED, causes_of_unknowns, faults
 
 SCRIPTS = Path(__file__).parent / "htcondor"
@@ -68,6 +68,16 @@ def test_machines_history_and_usage(pool):
     outcomes = sorted(job["outcome"] for job in pool.show("history"))
     assert outcomes == ["cancelled"] * 2 + ["completed"] * 3 + ["failed"] * 2
     assert {row["name"] for row in pool.show("fairshare")} == {"alice", "bob", "carol"}
+
+
+def test_a_vacated_job_has_restarted_through_no_fault_of_its_own(pool):
+    pool.shell("condor_vacate_job -fast 1.0")
+    pool.wait_for("[[ $(condor_q 1.0 -af JobStatus NumJobStarts) == '2 2' ]]")
+    assert faults(pool.hpcvitals("run")) == PLANTED
+    jobs = {job.id: job for job in read_cluster(pool.folder / "hpcvitals-out/snapshot.zip").jobs}
+    vacated, other = jobs["submit1.pool.test#1.0"], jobs["submit1.pool.test#1.1"]
+    assert [(job.restarts, job.preemptible) for job in (vacated, other)] == [(1, True), (0, False)]
+    assert vacated.elapsed < other.elapsed
 
 
 @pytest.mark.parametrize(

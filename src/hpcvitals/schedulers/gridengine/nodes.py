@@ -100,6 +100,7 @@ def _node(name: str, host: Host, rows: dict[str, tuple[Row, int]], closed: set[s
         memory=figures.get("mem_total"),
         memory_used=None if state == "down" else figures.get("mem_used"),
         gpus=figures.get("m_gpu") or None,
+        broken_queues=tuple(q for q, i in host.instances.items() if "E" in i.state or "c" in i.state),
         queues=tuple(queue for queue, i in host.instances.items() if "o" not in i.state),
     )
 

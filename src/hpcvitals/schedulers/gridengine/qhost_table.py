@@ -8,6 +8,7 @@ from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.gridengine import tables
 from hpcvitals.schedulers.gridengine.placement import Placer
 from hpcvitals.schedulers.gridengine.qhost import ONLY_STARTED, with_queues
+from hpcvitals.schedulers.gridengine.qstat_table import WHOLE_LISTING
 from hpcvitals.schedulers.gridengine.records import Host, Listing, Row
 from hpcvitals.schedulers.gridengine.values import word
 from hpcvitals.schedulers.interface import Damaged, Reading
@@ -27,13 +28,14 @@ _QUEUE = re.compile(rf"(?P<queue>\S+)\s+[A-Z]+\s+{tables.SLOTS}(?:\s+(?P<state>[
 _LIKE_A_QUEUE = re.compile(r"\S+\s+[A-Z]+\s+\S*/")
 _SLOT = re.compile(r"(?:(?P<queue>\S+)\s+)?(?P<role>MASTER|SLAVE)(?:\s+(?P<task>\d+))?")
 _WHOLE_LAST_CELL = re.compile(r"-|0\.0|[\d.]+[KMGTP]")
-_WHOLE = "`qhost -xml -j -q -F` gives the whole"
 
 
 class _Table:
     def __init__(self, clock: Clock) -> None:
         self.nodes = Listing("nodes", trust=3)
-        self.jobs = Listing("jobs", detail=f"{ONLY_STARTED}; {tables.CUT_NAMES}; {_WHOLE}", trust=0)
+        self.jobs = Listing(
+            "jobs", detail=f"{ONLY_STARTED}; `{WHOLE_LISTING}` gives the whole; {tables.CUT_NAMES}", trust=0
+        )
         self.placer, self._clock = Placer(), clock
         self._columns: list[str] = []
         self._name, self._host, self._queue = "", Host(), ""
@@ -105,6 +107,6 @@ def read_table(data: bytes, clock: Clock) -> list[Reading]:
     if not (nodes.hosts or nodes.unreadable or last.startswith("global")):
         raise Damaged("is cut off", "nodes")
     readings = with_queues(nodes)
-    nodes.detail = f"{nodes.detail or 'the table gives no reason for a queue in error'}; {_WHOLE}"
+    nodes.detail = f"{tables.WHOLE_HOSTS}; {nodes.detail or 'this table has no limit on all the queues of a host'}"
     jobs.rows = table.placer.rows(nodes.hosts)
     return readings + ([jobs] if jobs.rows or jobs.unreadable else [])

@@ -24,7 +24,7 @@ _REST = re.compile(
 )
 _REASON = re.compile(r"(?:alarm|error:|queue) ")
 _WIDTH = 30  # Of the column for a queue instance.
-_PARTIAL = f"it has no requests, and without -u '*' only the caller's jobs; `{WHOLE_LISTING}` gives the whole"
+_PARTIAL = f"`{WHOLE_LISTING}` gives the whole; {tables.CUT_NAMES}, and without -u '*' has only the caller's jobs"
 
 
 def _place(name: str) -> Place:
@@ -38,8 +38,8 @@ def _place(name: str) -> Place:
 
 class _Table:
     def __init__(self, header: str, clock: Clock) -> None:
-        self.nodes = Listing("nodes", trust=2, detail="qstat's table has no sizes; `qhost -xml -j -q -F` has them")
-        self.jobs = Listing("jobs", trust=1, detail=f"{tables.CUT_NAMES}; {_PARTIAL}")
+        self.nodes = Listing("nodes", trust=2, detail=f"{tables.WHOLE_HOSTS}; this table has sizes only with -F")
+        self.jobs = Listing("jobs", trust=1, detail=_PARTIAL)
         self.placer, self._clock = Placer(), clock
         self._full, self._load = header.startswith("queuename"), "np_load_avg" if "np_load" in header else "load_avg"
         self._place: Place = ("", "")

@@ -12,7 +12,8 @@ JOB = re.compile(
     r"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{4})\s+(?P<time>\d\d:\d\d:\d\d)(?:\.\d+)?(?P<rest>\s.*|)"
 )
 LIKE_A_JOB = re.compile(r"\d+(?:\s+-?\d\S*(?:\s|$)|$)")
-CUT_NAMES = "the table cuts job names short, and owners with names of 12 letters or more are left out"
+WHOLE_HOSTS = "`qhost -xml -j -q -F` gives the whole"
+CUT_NAMES = "this table cuts job names, and hides owners whose names have 12 letters or more"
 _RESOURCE = re.compile(r"(?:Host Resource\(s\):\s*)?([ghq][lLcfFv]):(\w+)=(.*)")
 _USER_WIDTH = 12
 
