@@ -87,7 +87,7 @@ def _record_by_record(text: str, unreadable: list[str], sources: tuple[str, ...]
         except (ValueError, RecursionError):
             line = text.count("\n", 0, start.start()) + 1
             unreadable.append(f"line {line}: {start[1]} is not valid JSON")
-    return {section[1]: found}
+    return dict(re.findall(r'"(timestamp|pbs_\w+)":\s*"?([^",\s]+)', text[: section.start()])) | {section[1]: found}
 
 
 def _flat(value: Any) -> dict[str, str]:

@@ -10,6 +10,8 @@ _NAMES = rb"(?:Variable_List|Submit_arguments|submit_args)"
 _TEXT = re.compile(rb"\n([ \t]*+)" + _NAMES + rb" =")
 _JSON = re.compile(rb'"' + _NAMES + rb'"\s*:\s*')
 _XML = re.compile(rb"<(" + _NAMES + rb")>")
+_OPENERS = {_TEXT: b"\n", _JSON: b'"', _XML: b"<"}
+_DEEPEST = 4096  # Indentation.
 # Such as `qstat -F dsv` from a wrapper, which is not read and yet is stored.
 _ANY_OTHER = re.compile(rb"(" + _NAMES + rb"=).*")
 _OPENING = re.compile(
@@ -31,7 +33,9 @@ _FOLLOWERS = (
 _TEXT_END = re.compile(
     rb"\n(?:([ \t]*)(" + _FOLLOWERS.replace(b" ", b"|") + rb") = |[ \t]*\n\s*(?:Job Id|Resv ID): ?\S+[ \t]*\n)"
 )
-_WRAPPED_LINES = re.compile(rb".*+(?:\n\t\S.*+)*+")
+_USUAL_TEXT = re.compile(
+    rb".*+(?:\n\t.*+)*+(?=\n    (?:euser|etime|project|executable|start_time|fault_tolerant|run_count) = )"
+)
 _STRING = rb'"(?:[^"\\]|\\.)*+"'
 _ONE_LINE_VALUE = re.compile(_STRING + rb"|\{(?:" + _STRING + rb'|[^"}])*+\}|[^"{,}][^,}]*', re.DOTALL)
 
@@ -51,14 +55,22 @@ def scrub(data: bytes) -> bytes:
     return _cut(data, pattern, {_TEXT: _text_value, _JSON: _json_value, _XML: _xml_value}[pattern])
 
 
+def _mentions(data: bytes) -> list[int]:
+    """Where the names stand. Looking for plain words takes a third of the time that one pattern for all does."""
+    return sorted(found.start() for word in (b"Variable_List", b"ubmit_arg") for found in re.finditer(word, data))
+
+
 def _cut(data: bytes, start: re.Pattern[bytes], value: Callable[[bytes, re.Match[bytes]], tuple[int, bytes]]) -> bytes:
-    pieces: list[bytes] = []
-    at = 0
-    while match := start.search(data, at):
-        end, replacement = value(data, match)
-        pieces += (data[at : match.end()], replacement)
-        at = end
-    return b"".join((*pieces, data[at:]))
+    pieces: list[bytes | memoryview] = []
+    at, view, opener = 0, memoryview(data), _OPENERS[start]
+    for mention in _mentions(data):
+        if (begin := data.rfind(opener, max(at, mention - _DEEPEST), mention)) >= 0 and (
+            match := start.match(data, begin)
+        ):
+            end, replacement = value(data, match)
+            pieces += (view[at : match.end()], replacement)
+            at = end
+    return b"".join((*pieces, view[at:]))
 
 
 def _xml_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:
@@ -72,11 +84,11 @@ def _xml_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:
 
 
 def _text_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:
+    at = start.end()
+    if start[1] == b"    " and (usual := _USUAL_TEXT.match(data, at)):
+        return usual.end(), b" " + b"\n\t" * usual[0].count(b"\n")
     near = max(0, start.start() - 65536)
     record = max(data.rfind(b"Job Id:" if start[1] else b"Resv ID:", near, start.start()), near)
-    at = start.end()
-    if wrapped := _WRAPPED_LINES.match(data, at) if b"\t" not in start[1] else None:
-        at = wrapped.end()
     while end := _TEXT_END.search(data, at):
         if not end[2] or (end[1] == start[1] and data.find(end[0], record, start.start()) < 0):
             return end.start(), b" " + b"\n\t" * data.count(b"\n", start.end(), end.start())
