@@ -197,7 +197,7 @@ def test_being_turned_away_is_no_outage(tmp_path):
 
 
 def test_without_privilege_fairshare_and_history_are_absent(tmp_path):
-    cluster = live_cluster(tmp_path, "faulty", {"pbsfs": (b"", recorded("unprivileged/pbsfs.txt.stderr"), 1)})
+    cluster = live_cluster(tmp_path, "healthy", {"pbsfs": (b"", recorded("unprivileged/pbsfs.txt.stderr"), 1)})
     assert [cluster.source(name).status for name in ("fairshare", "accounting", "jobs")] == ["absent", "absent", "ok"]
 
 

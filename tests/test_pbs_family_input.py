@@ -170,9 +170,15 @@ def test_the_node_table_drops_what_was_cut_or_rounded(read):
 @pytest.mark.parametrize("sign", [{"default_chunk.ncpus": 1}, {"tcp_timeout": 1}], ids=["pbs", "torque"])
 def test_the_list_of_outages_is_not_the_whole_cluster(tmp_path, sign):
     found = findings(tmp_path, SAMPLES["pbsnodes_l.txt"], queue("workq", sign))
-    assert {("node_drained", "n5"), ("node_down", "n6"), ("node_down", "n7")} <= found
-    assert ("queue_degraded", "workq") not in found
-    assert "pbsnodes -a" in read_cluster(tmp_path / "saved").source("nodes").detail
+    assert found == {("node_drained", "n5"), ("node_down", "n6"), ("node_down", "n7")}
+    source = read_cluster(tmp_path / "saved").source("nodes")
+    assert (source.selective, "pbsnodes -a" in source.detail) == (True, True)
+
+
+def test_the_node_table_takes_its_comments_from_the_list_of_outages(read):
+    assert read(SAMPLES["pbsnodes_aSj.txt"]).source("nodes").hides_reasons
+    both = read(SAMPLES["pbsnodes_aSj.txt"], SAMPLES["pbsnodes_l.txt"])
+    assert (both.node("n6").reason, both.source("nodes").selective) == ("node down: communication closed", False)
 
 
 @pytest.mark.parametrize(

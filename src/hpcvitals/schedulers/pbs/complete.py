@@ -72,6 +72,14 @@ def _prefer_vnodes(draft: Draft) -> None:
         draft.nodes = [node for node in draft.nodes if node.name not in hosts]
 
 
+def _note_hidden_comments(draft: Draft) -> None:
+    lists = [reading for reading in draft.readings if reading.source == "nodes" and reading.status == "ok"]
+    if lists and isinstance(lists[0], PbsReading) and lists[0].nodes and not lists[0].attributes:  # The table.
+        reasons = {node.name: node.reason for reading in lists[1:] for node in reading.nodes}  # From pbsnodes -l.
+        draft.nodes = [replace(node, reason=reasons.get(node.name)) for node in draft.nodes]
+        draft.sources["nodes"] = replace(draft.sources["nodes"], hides_reasons=not any(reasons.values()))
+
+
 def _time_stranded_jobs(draft: Draft) -> None:
     """The used walltime freezes when a job's node goes down."""
     down = {node.name for node in draft.nodes if node.state == "down"}
@@ -98,6 +106,7 @@ def complete(draft: Draft, recording: Recording) -> None:
     _judge_job_list(draft, recording)
     _judge_server(draft)
     outages.note_missing_nodes(draft)
+    _note_hidden_comments(draft)
     draft.sources.setdefault("statistics", Source(name="statistics", status="absent", detail="PBS reports none"))
     if draft.has("jobs"):  # A PBS job cannot exclude nodes, so none are missed.
         draft.sources.setdefault("exclusions", Source(name="exclusions"))

@@ -44,7 +44,6 @@ def read_outages(text: str) -> Outages:
             node = replace(node, state="down")
         elif "offline" in flags:
             node = replace(node, state="draining" if "job-" in states else "drained")
-        # Torque prints notes only with -n.
         reading.nodes.append(replace(node, reason=note.strip() or None) if node.state != "up" else node)
     return reading
 
@@ -57,6 +56,5 @@ def only_outages(draft: Draft) -> bool:
 def note_missing_nodes(draft: Draft) -> None:
     """So that nothing is concluded from a node's absence."""
     if only_outages(draft):
-        source = draft.sources["nodes"]
-        left_out = "`pbsnodes -l` leaves out the nodes that are in service"
-        draft.sources["nodes"] = replace(source, unreadable=(*source.unreadable, left_out))
+        noted = any(node.reason for node in draft.nodes)  # Torque prints notes only with -n.
+        draft.sources["nodes"] = replace(draft.sources["nodes"], selective=True, hides_reasons=not noted)
