@@ -62,14 +62,17 @@ def test_stray_processes(
     if probe.login or not (inside := look_inside(probe, cluster)) or expected_out(probe, cluster):
         return
     need_everyone(inside)
-    by_user = defaultdict(list)
-    for process in stray_processes(inside, first_uid, timedelta(seconds=grace_seconds)):
+    by_user, grace = defaultdict(list), timedelta(seconds=grace_seconds)
+    for process in stray_processes(inside, first_uid, grace):
         if process.user not in ignore_users:
             by_user[process.user].append(process)
     if users := sorted(by_user):
         what = f"processes of {listing(users, 3)}, who {'have' if len(users) > 1 else 'has'} no job there"
         details = "; ".join(f"{user} has " * (len(users) > 1) + summary(by_user[user]) for user in users[:3])
-        fail(f"has {what} ({details})", cause=f"running {what}", extent=users)
+        stale = {process.pid for tenant in stale_groups(inside, grace) for process in tenant.processes}
+        left_by_jobs = all(process.pid in stale for user in users for process in by_user[user])
+        caused_by = ("stale_cgroups", probe.name) if left_by_jobs else None
+        fail(f"has {what} ({details})", cause=f"running {what}", caused_by=caused_by, extent=users)
 
 
 @pytest.mark.needs("nodes", "jobs")

@@ -214,3 +214,11 @@ def test_ages_count_from_the_sample_and_not_from_the_probes_first_line(suite):
     assert judge(suite, [n(), seen], "stray_processes").findings
     late = replace(seen, booted=ago(-1) - seen.placement.uptime)
     assert not judge(suite, [n(), late], "stray_processes").findings
+
+
+def test_processes_in_a_stale_cgroup_follow_from_it(suite):
+    machine = Machine().job(v1(7), "0")
+    [finding] = judge(suite, [n(), machine.probe()], "stray_processes").findings
+    assert finding.caused_by == Reference("stale_cgroups", "n1")
+    [finding] = judge(suite, [n(), machine.process("bo").probe()], "stray_processes").findings
+    assert finding.caused_by is None

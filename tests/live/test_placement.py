@@ -19,7 +19,7 @@ taskset -c $1 sleep 900
 """
 
 
-@pytest.fixture(scope="module", params=["yes", "no"][not HAS_V1 :], ids=lambda answer: f"cgroups={answer}")
+@pytest.fixture(scope="module", params=["yes", "no"][not HAS_V1 :], ids={"yes": "confined", "no": "bare"}.get)
 def lab(request, tmp_path_factory):
     settings = {"LAB_CGROUPS": request.param, "LAB_NODES": "n[1-3]"}
     with SlurmLab.started(tmp_path_factory.mktemp("placement"), **settings) as lab:
@@ -40,7 +40,8 @@ def run(lab, *arguments, more=""):
 
 
 def test_leftovers_are_found_beside_the_crowded_job_and_the_snapshot_replays(lab):
-    plant = "lab on n3 lab as carol sleep 901 >/dev/null 2>&1 & echo $! >/run/stray.pid; sleep 2"
+    plant = "lab on n3 lab as carol sleep 901 >/dev/null 2>&1 & echo $! >/run/stray.pid"
+    plant += "; until pgrep -xf 'sleep 901'; do sleep 0.1; done"
     mend = "kill $(</run/stray.pid)"
     # All the nodes share one process table, and carol has a job on none.
     expected = {("stray_processes", name, "warning") for name in ("n1", "n2", "n3", "gpu1")}

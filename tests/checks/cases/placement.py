@@ -46,6 +46,7 @@ FIRES = [
     ("stale_cgroups", on(Machine().group(v1(7), "0")), "no longer has: /sys/fs/cgroup/slurm/uid_1001/job_7 (empty)"),
     ("stale_cgroups", on(Machine().job(v2("job_1"), "0"), job(state="ended", ended=ago(5))), "2 processes for 10 min"),
     ("stale_cgroups", on(Machine().job(v2(ONE), "0-1").job(v2(TWO), "2", age=9000), job()), TWO),
+    ("stale_cgroups", on(Machine().group(v1(7)).process(path=v1(7), age=LAG)), "1 process for 20 s"),
     ("stale_cgroups", on(Machine().job(v2(ONE), "0-1", user="bo"), job()), ONE),
     ("stale_cgroups", on(Machine().group("/pbs_jobs.service/jobid/9.head").group("/torque/8.head")), "of 2 jobs"),
     ("job_cores_crowded", on(Machine().job(v1(1), "0-1", 0, 0), job()), CROWDED),

@@ -26,6 +26,11 @@ def _ordinary(process: Process, cluster: Cluster, first_uid: int) -> bool:
     return process.can_log_in or process.owner in _users(cluster)
 
 
+def _too_young(inside: Occupancy, process: Process, in_a_job: bool) -> bool:
+    """`now` is rounded down to a second. A job may have begun just after the job list was made, and before `now`."""
+    return inside.start_of(process) >= inside.cluster.now + (-SLACK if in_a_job else timedelta(seconds=1))
+
+
 def stray_processes(inside: Occupancy, first_uid: int = FIRST_UID, grace: timedelta = GRACE) -> list[Process]:
     cluster = inside.cluster
     entitled = {job.user for job in inside.jobs}
@@ -37,7 +42,7 @@ def stray_processes(inside: Occupancy, first_uid: int = FIRST_UID, grace: timede
 
     def excused(process: Process) -> bool:
         start = inside.start_of(process)
-        if start >= cluster.now - (SLACK if process.job or process.launched else timedelta()):
+        if _too_young(inside, process, bool(process.job) or process.launched):
             return True
         if process.owner is None:
             return process.uid in uids or nameless_may_be_owner
@@ -64,7 +69,8 @@ def stale_groups(inside: Occupancy, grace: timedelta = GRACE) -> list[Tenant]:
     def stale(tenant: Tenant) -> bool:
         if tenant.job or not tenant.group or not tenant.group.lasted:
             return False
-        if tenant.processes and min(map(inside.start_of, tenant.processes)) >= now - SLACK:
+        launched = any(process.launched for process in tenant.processes)
+        if tenant.processes and all(_too_young(inside, process, launched) for process in tenant.processes):
             return False
         if job := inside.ended_job(tenant.group):
             return not job.ended or job.ended < now - grace
