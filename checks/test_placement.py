@@ -104,7 +104,7 @@ def test_stale_cgroups(probe: Probe, cluster: Cluster, grace_seconds: float = 10
 @pytest.mark.remedy(show_job="See the job")
 def test_job_cores_crowded(job: Job, cluster: Cluster) -> None:
     """The job's busy threads take turns on a few cores while others of its cores do nothing. Correct its binding:
-    the launcher's options, `OMP_PLACES` and `OMP_PROC_BIND`, or a `taskset` or `numactl` in its script.
+    the launcher's options, OMP_PLACES and OMP_PROC_BIND, or a taskset or numactl in its script.
 
     Judged by affinity. A thread is busy if it ran or waited to run through half of the sample, so a loaded node
     does not hide it, and sleeping helpers do not count. The SMT siblings of a core count as one core.

@@ -1,12 +1,15 @@
 """Placement through the Slurm lab's real sshds, with cgroup v1 where the machine has it, and without."""
 
 import json
+import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from tests.live.lab import NO_LOAD_VARIABLES
 from tests.live.test_slurm import SlurmLab
+from tests.support import HPCVITALS
 
 OURS = "stray_processes or stale_cgroups or job_cores_crowded or cores_shared"
 HAS_V1 = Path("/sys/fs/cgroup/cpuset").is_dir()
@@ -77,6 +80,12 @@ def test_show_placement_logs_in_to_the_jobs_nodes_alone(lab):
     cpus = [(row["node"], row["cpu"], row["state"], row["busy"]) for row in json.loads(done.out)]
     assert cpus[:2] == [("n2", 0, "busy", 1), ("n2", 1, "busy", 1)]
     assert (logins("n1"), logins("n2")) == (before[0], before[1] + 1)
+
+
+def test_local_inside_a_job_draws_that_job(lab):
+    command = shlex.join([*HPCVITALS, "show", "placement", "--local"])
+    drawn = lab.shell(f"srun -c1 --mem=500 -w n3 {command}")
+    assert re.match(r"Job \d+ on n3.*\nIt has 1 core \(CPU \d\)" if lab.confined else "Node n3", drawn), drawn
 
 
 def test_only_overlapping_cpusets_are_shared_cores(lab):
