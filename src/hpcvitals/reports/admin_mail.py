@@ -85,7 +85,8 @@ def _what_changed(sections: list[Section], news: News) -> str:
     for word, (first, *rest) in changes:
         group = Group(_timeless(first.group.findings), mixed=first.group.mixed)
         more = f" (and {len(rest):,} more)" if rest else ""
-        parts.append(f"{word}: {shorten(group.headline, 110 // len(changes))}{more}")
+        headline = group.headline.removesuffix(group.statement) + group.statement.partition(" (")[0]  # No details.
+        parts.append(f"{word}: {shorten(headline, 110 // len(changes))}{more}")
     return "; ".join(parts)
 
 
