@@ -177,3 +177,12 @@ def test_a_cut_inside_a_row_is_never_taken_as_whole(read, name):
         if not text[:length].rstrip(" ").endswith("\n"):
             with suppress(InputError):
                 assert any("may be cut off" in (s.gap or "") for s in read(text[:length]).sources.values()), length
+
+
+def test_what_a_table_hides_is_no_finding(cli, write):
+    inventory = write("hosts", "head hpcvitals_scheduler=slurm hpcvitals_nodes=compute\n[compute]\nn[01:08]\n")
+    assert (
+        "node_missing" not in cli("run", "-i", inventory, f"--snapshot={TABLES}/sinfo-R.txt").out.partition("Note:")[0]
+    )
+    done = cli("run", f"--snapshot={TABLES}/sinfo.txt")
+    assert ("n05 drained" in done.out, "no reason given" in done.out) == (True, False)

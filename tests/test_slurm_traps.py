@@ -293,3 +293,63 @@ def test_a_state_that_is_new_to_us_is_kept_and_mentioned(read):
 def test_the_last_stamp_dates_a_reason(read):
     [found] = read("NodeName=a State=DOWN Reason=was [al@1600000000] [bo@1700000000] Comment=x [cy@1]\n").nodes
     assert (found.reason, found.reason_by, found.since.timestamp()) == ("was [al@1600000000]", "bo", 1700000000)
+
+
+def test_a_table_that_has_been_through_a_spreadsheet(read):
+    found = read('JOBID,STATE,ALLOCTRES,JOBNAME\n8,FAILED,"cpu=2,mem=4G","a,b"\n,,,\n')
+    assert [(job.name, job.cpus, job.memory) for job in found.history] == [("a,b", 2, 4 << 30)]
+    assert not found.source("accounting").unreadable
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ("JobID,State,AllocTRES,JobName\n8,FAILED,cpu=2,mem=4G,x\n", "values hold commas"),
+        ("JobID|State|End\n8|FAILED|01/02/2026 10:00\n", "end is '01/02/2026 10:00'"),
+    ],
+)
+def test_an_ambiguous_row_is_not_guessed_at(read, table, words):
+    found = read(table)
+    assert (found.history, words in found.source("accounting").unreadable[0]) == ((), True)
+
+
+HUGE, DEEP = "n[1-999999999]", "[" * 100_000 + "]" * 100_000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"JobId=1 JobState=RUNNING NodeList={HUGE}\n",
+        f"JobId=1 JobState=PENDING ExcNodeList={HUGE}\n",
+        f"PartitionName=a State=UP Nodes={HUGE}\n",
+        f"ReservationName=a Nodes={HUGE}\n",
+        f"JobID|State|NodeList\n1|FAILED|{HUGE}\n",
+        f"PARTITION AVAIL TIMELIMIT NODES STATE NODELIST\na up infinite 999999999 idle {HUGE}\n",
+        f"JOBID ST NODES NODELIST(REASON)\n1 R 1 {HUGE}\n",
+        json.dumps({"jobs": [{"job_id": 1, "job_state": "RUNNING", "nodes": HUGE}]}),
+    ],
+    ids=range(8),
+)
+def test_an_endless_range_is_named(read, text):
+    [problem] = [problem for source in read(text).sources.values() for problem in source.unreadable]
+    assert "stands for more than" in problem
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"jobs": [%s]}',
+        '{"jobs": [{"job_id": 1, "job_state": "RUNNING", "other": %s}]}',
+        '{"nodes": [], "meta": {"x": %s}}',
+        '{"slurm_conf": {"x": %s}}',
+    ],
+)
+def test_endless_nesting_is_refused(read, text):
+    with pytest.raises(InputError, match="nested too deep"):
+        read(text % DEEP)
+
+
+def test_a_job_keeps_the_names_that_its_cgroup_may_have():
+    for name, sluids in (("22.05/job.txt", 0), ("26.05/job.json", 1)):
+        tasks = [job for job in read_cluster(SLURM / f"{name}.gz").jobs if job.id.endswith(("_1", "+1"))]
+        assert [(job.aliases[0].isdigit(), len(job.aliases)) for job in tasks] == [(True, 1 + sluids)] * 2

@@ -104,10 +104,9 @@ def _formats(head: str) -> Iterator[_Format]:
     for pattern, reader in _TEXTS.items():
         if match := pattern.search(head):
             yield _Format(match.start(), reader)
-    # squeue's own tables have a JOBID column too, in capitals.
-    if (header := find_header(head)) and "JOBID" not in head[: header.end].rstrip().rpartition("\n")[2]:
+    if header := find_header(head):
         table = accounting.read_sacct if {"jobid", "jobidraw"} & set(header.columns) else shares.read_sshare
-        yield _Format(header.end - 1, lambda text, clock: table(text, header, clock), header)
+        yield _Format(head.rfind("\n", 0, header.end - 1) + 1, lambda text, clock: table(text, header, clock), header)
     if ruler := find_ruler(head):
         ruled = shares.read_sshare if "rawusage" in ruler.columns else accounting.read_sacct
         yield _Format(ruler.start, lambda text, clock: ruled(text, ruler, clock), ruler)

@@ -108,8 +108,9 @@ def _decode(data: bytes, source: str) -> _Document:
     except msgspec.ValidationError as error:
         raise Damaged(f"is not the JSON that Slurm prints: {error}", source) from error
     except (msgspec.DecodeError, RecursionError) as error:
-        cut = "truncated" in str(error) or not data[-4096:].rstrip().endswith(b"}")
-        raise Damaged("is cut off" if cut else f"is damaged: {error}", source) from error
+        cut = "truncated" in str(error) or not bytes(view[-4096:]).rstrip().endswith(b"}")
+        fault = "is nested too deep to be Slurm's" if isinstance(error, RecursionError) else f"is damaged: {error}"
+        raise Damaged("is cut off" if cut else fault, source) from error
 
 
 def _read_pings(records: list[Raw], clock: Clock) -> Reading:

@@ -64,5 +64,5 @@ def each(
             except (UnicodeDecodeError, msgspec.DecodeError):  # Slurm passes a name's bytes through, valid or not.
                 record = decode(bytes(raw).decode(errors="replace"))
             yield read(record)
-        except (msgspec.DecodeError, ValueError, OverflowError) as error:
+        except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
             reading.unreadable.append(f"record {number}: {error}")

@@ -145,6 +145,12 @@ def complete_from_tables(draft: Draft) -> None:
                 node, reason=other.reason, reason_by=other.reason_by, since=other.since, unexpected_reboot=rebooted
             )
         nodes[node.name] = node
-    if (draft.sources["nodes"].detail or "").startswith(_ONLY_OUT):  # So the partitions' other nodes are not.
+    source = draft.sources["nodes"]
+    if selective := (source.detail or "").startswith(_ONLY_OUT):  # So the partitions' other nodes are not.
         nodes = {name: Node(name=name) for queue in draft.queues for name in queue.nodes} | nodes
     draft.nodes = list(nodes.values())
+    # Slurm takes no node out without a reason.
+    unexplained = any(
+        node.state in ("down", "error", "draining", "drained") and not node.reason for node in draft.nodes
+    )
+    draft.sources["nodes"] = replace(source, selective=selective, hides_reasons=unexplained)

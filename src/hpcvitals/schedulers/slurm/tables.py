@@ -1,7 +1,9 @@
 """Tables from `sacct -P` and `sshare -P`: a header, a delimiter, and no escaping."""
 
+import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from hpcvitals.schedulers.interface import Damaged, Reading
@@ -13,6 +15,7 @@ NO_FINAL_NEWLINE = "the file has no final newline, so it may be cut off"
 _HEADER = re.compile(r"[A-Za-z]\w*(?:(~[0-9a-f]{8}~|[^\w \n]+)[A-Za-z][\w/]*)(?:\1[A-Za-z][\w/]*)*\1?")
 # Most likely first: where a row leaves it open, this is the column that holds the stray delimiter.
 _FREE_TEXT = ("jobname", "constraints", "comment", "submitline", "workdir", "admincomment", "systemcomment")
+_LISTS = "tres|nodelist|partition|flags"  # Columns whose values hold commas.
 _TIME = r"|Unknown|None|\d[\dT:-]+"
 SHAPES = {
     name: re.compile(shape)
@@ -27,6 +30,7 @@ SHAPES = {
     }.items()
     for name in names.split()
 }
+_NOT_IN_SQUEUE = frozenset({"jobidraw", "jobname", "exitcode", "elapsed", "alloccpus"})
 _MOST_LINES = 200  # In one row.
 
 
@@ -52,7 +56,9 @@ def find_header(text: str) -> Header | None:
         titles = line.lstrip().rstrip(" ")
         if match := _HEADER.fullmatch(titles):
             columns = titles.lower().split(match[1])
-            if {"jobid", "jobidraw", "rawusage", "rawshares"} & set(columns):
+            # squeue's own tables have a JOBID column too, in capitals.
+            squeue = "JOBID" in titles and _NOT_IN_SQUEUE.isdisjoint(columns)
+            if not squeue and {"jobid", "jobidraw", "rawusage", "rawshares"} & set(columns):
                 return Header(columns, match[1], number, end, line[: len(line) - len(line.lstrip())])
     return None
 
@@ -62,17 +68,33 @@ class _Cutter:
         self.header = header
         self._shapes = [(i, SHAPES[name]) for i, name in enumerate(header.columns) if name in SHAPES]
         self._free = [header.columns.index(name) for name in _FREE_TEXT if name in header.columns]
+        self._ambiguous = header.delimiter == "," and any(re.search(_LISTS, name) for name in header.columns)
+
+    def _split(self, text: str) -> list[str]:
+        # Accounting stores no double quote in a name, so a cell that opens with one has been through a spreadsheet.
+        if self.header.delimiter in (",", ";", "\t") and f'{self.header.delimiter}"' in text:
+            with suppress(csv.Error):
+                return next(csv.reader([text], delimiter=self.header.delimiter))
+        return text.split(self.header.delimiter)
+
+    def fault(self, line: str) -> str:
+        fields, columns = self._split(line), self.header.columns
+        if len(fields) != len(columns):
+            comma = "; some of its values hold commas, so save it with -P alone" if self._ambiguous else ""
+            return f"the row has {len(fields)} fields and the header {len(columns)}{comma}"
+        wrong = (f"{columns[i]} is {fields[i][:40]!r}" for i, shape in self._shapes if not shape.fullmatch(fields[i]))
+        return f"{next(wrong, 'the row')}, which is not as Slurm prints it"
 
     def _sound(self, fields: list[str]) -> bool:
         return all(shape.fullmatch(fields[i].strip(" \t")) for i, shape in self._shapes)
 
     def cut(self, text: str) -> list[str] | None:
-        fields = text.split(self.header.delimiter)
+        fields = self._split(text)
         extra = len(fields) - len(self.header.columns)
         if extra <= 0:
             breaks = "\n" in text and any("\n" in f for i, f in enumerate(fields) if i not in self._free)
             return fields if extra == 0 and not breaks and self._sound(fields) else None
-        for i in self._free:
+        for i in () if self._ambiguous else self._free:
             joined = [
                 *fields[:i],
                 self.header.delimiter.join(fields[i : i + extra + 1]),
@@ -130,7 +152,7 @@ def rows(text: str, header: Header, reading: Reading) -> Iterator[tuple[int, Row
             if last:
                 yield last[0], dict(zip(header.columns, last[1], strict=True))
             last = (number, found[0])
-        elif not line.strip() or line.lower().split(header.delimiter) == header.columns:
+        elif not line.strip(header.delimiter + " \t") or line.lower().split(header.delimiter) == header.columns:
             blanks += 1
             continue
         elif position == len(lines) and unfinished:
@@ -138,7 +160,7 @@ def rows(text: str, header: Header, reading: Reading) -> Iterator[tuple[int, Row
         elif last and ends_in_free_text and line.count(header.delimiter) * 2 < len(header.columns) - 1:
             last[1][-1] += "\n" * (blanks + 1) + line
         else:
-            reading.unreadable.append(f"line {number}: the row does not fit the header")
+            reading.unreadable.append(f"line {number}: {cutter.fault(line)}")
         blanks = 0
     if last:
         yield last[0], dict(zip(header.columns, last[1], strict=True))
