@@ -18,7 +18,7 @@ SAVED = SLURM / "22.05"
 def test_demo(cli):
     done = cli("demo")
     assert (done.code, done.verdicts, done.err) == (0, PLANTED, "")
-    assert done.out.startswith("CRITICAL: alpha: 1 critical, 5 warnings, 3 notices; 6 of 10 nodes up\n")
+    assert done.out.startswith("CRITICAL: alpha: 1 critical, 5 warnings, 3 notices; 6 of 10 nodes up | ")
     assert "\x1b" not in done.out
 
 
@@ -46,7 +46,7 @@ def test_a_terminal_gets_progress_and_colour(tmp_path):
         (recorded("22.05/job.json")[:9000], ["is cut off"]),
         (gzip.compress(recorded("22.05/node.txt"))[:300], ["cut off"]),
         (DEMO.read_bytes()[:2000], ["cut off"]),
-        (recorded("22.05/squeue-table.txt"), ["scontrol show job"]),
+        (b"JOBID|FOO|BAR\n1|a|b\n", ["scontrol show job"]),
         (b"7|7|ann|COMPLETED|0:0\n", ["sacct -a -P"]),
         (b'{"jobs": [' + b"[" * 100_000, ["cut off"]),
     ],

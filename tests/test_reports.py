@@ -51,7 +51,7 @@ def test_hostile_text_stays_text_everywhere(cli, write, tmp_path):
     outputs += [cli("show", "jobs", "--snapshot", "saved", "--format", form).out for form in ("table", "json", "csv")]
     for output in outputs:
         assert not re.search("[\x1b\u202e]|^WARNING forged", output, re.MULTILINE)
-    assert "|" not in outputs[0].splitlines()[0]
+    assert outputs[0].count("|") == 1
     assert "[bold]" in outputs[0]
     assert not re.search(r"<script>alert|<u>|<s>|\"><i>n", html)
     assert "&lt;script&gt;alert(1)" in html

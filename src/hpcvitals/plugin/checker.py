@@ -111,7 +111,13 @@ class Checker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        items[:] = [i for i in items if not (batch := _batch_of(i)) or batch.check is self.checks[batch.check.id]]
+        items[:] = filter(self._is_wanted, items)
+
+    def _is_wanted(self, item: pytest.Item) -> bool:
+        if batch := _batch_of(item):
+            return batch.check is self.checks[batch.check.id]
+        # pytest makes a skipped item for a check that was not chosen.
+        return BATCH not in getattr(getattr(item, "callspec", None), "params", ())
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._awaited = {item.nodeid for item in session.items if _batch_of(item)}

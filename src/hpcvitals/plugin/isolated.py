@@ -22,6 +22,9 @@ from hpcvitals.plugin.plain import ISOLATED
 from hpcvitals.plugin.work import Work
 from hpcvitals.results import Results
 
+# Of pytest's own plugins. `unraisableexception` would walk the whole cluster for garbage.
+_UNWANTED = ("cacheprovider", "warnings", "faulthandler", "logging", "unraisableexception", "threadexception")
+_UNWANTED += ("doctest", "pastebin", "setuponly", "setupplan")
 _DEFINES_TEST = re.compile(rb"^\s*(?:async\s+)?def test", re.MULTILINE)
 
 
@@ -99,7 +102,7 @@ class Suite:
         fixed = [
             *("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}", "--noconftest"),
             *("--disable-plugin-autoload", "--import-mode=importlib", "--assert=rewrite", "--capture=no"),
-            *("-p", "no:cacheprovider", "-p", "no:warnings", "-p", "no:faulthandler", "-p", "no:logging"),
+            *(word for name in _UNWANTED for word in ("-p", f"no:{name}")),
             *("-p", "hpcvitals.plugin", "-p", "pytest_jsonreport.plugin", "--tb=no"),
             # pytest explains a failed assert only in files that match this. The others load faster.
             *("-o", "python_files=" + shlex.join(asserting)),

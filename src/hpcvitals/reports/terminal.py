@@ -88,10 +88,16 @@ def _footer(results: Results) -> Iterator[str]:
         if cluster.time_from != "the capture":
             which = f" for {cluster.name}" if len(results.clusters) > 1 else ""
             yield f"Now{which} is {cluster.taken_at:%Y-%m-%d %H:%M:%S %Z}, from {cluster.time_from}."
-    unasked = {check.id for check in results.checks if "baseline" in check.needs and not results.baseline_at}
+    asked = {source.name for source in results.sources}
+    unasked, offers = set(), []
+    for source, option in (("probes", "--probe"), ("baseline", "--baseline")):
+        if source not in asked and (more := {check.id for check in results.checks if source in check.needs}):
+            unasked |= more
+            offers.append(f"{len(more)} need {option}" if len(more) > 1 else f"1 needs {option}")
     meant = (gap for gap in results.not_covered if "for this maintenance" not in gap.reason)
     gaps = sorted({check for gap in meant for check in gap.checks} - unasked)
-    judged = f"{checks_judged(results)} of {count(len(results.checks), 'check')} had something to judge."
+    judged = f"{checks_judged(results)} of {count(len(results.checks), 'check')} had something to judge"
+    judged += f"; {' and '.join(offers)}." if offers else "."
     yield judged + (f" Not covered, wholly or in part: {listing(gaps, 3)}." if gaps else "")
 
 

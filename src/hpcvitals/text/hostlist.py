@@ -14,6 +14,7 @@ _LARGE = 20_000
 _large_ranges: dict[str, int] = {}
 
 _PATTERN = re.compile(r"(?:[^,!&^\[]|\[[^\]]*\])+")
+_ONE_RANGE = re.compile(r"([\w.-]*)\[([0-9]{1,9})-([0-9]{1,9})\]")
 _LAST_NUMBER = re.compile(r"([^\[\]]*?)([0-9]{1,18})([^0-9\[\]]*)")
 
 
@@ -39,6 +40,9 @@ def expand(text: str) -> tuple[str, ...]:
         if sum((_large_ranges | {text: names}).values()) > MAX_NAMES_IN_ALL:
             raise ValueError(f"with {text[:60]}, the ranges stand for more than {MAX_NAMES_IN_ALL:,} names in all")
         _large_ranges[text] = names
+    if (plain := _ONE_RANGE.fullmatch(text)) and len(plain[2]) == len(plain[3]) and plain[2] <= plain[3]:
+        # Most parallel jobs' nodes. NodeSet costs 50 microseconds a call.
+        return tuple(f"{plain[1]}{number:0{len(plain[2])}}" for number in range(int(plain[2]), int(plain[3]) + 1))
     # Imported late: it is slow to load, and reads the machine's group configuration.
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
