@@ -9,12 +9,11 @@ import yaml
 
 from hpcvitals import __version__
 from tests.ansible_support import Ansible, install_collection, variables
-from tests.support import DEMO, LOAD_CHECKS, LOCAL_HEAD, ROOT, verdicts
+from tests.support import DEMO, LOAD_CHECKS, LOCAL_HEAD, NO_LOAD, ROOT, verdicts
 
 QUIET = "[all:vars]\n" + "".join(f"hpcvitals_{check}_enabled=false\n" for check in LOAD_CHECKS)
 HOSTS = f"{LOCAL_HEAD} hpcvitals_cluster=alpha hpcvitals_nodes=compute\n[compute]\nn[01:08]\ngpu[1:2]\n{QUIET}"
-NO_LOAD = {f"{check}.enabled": False for check in LOAD_CHECKS}
-ON_DEMO = {"snapshots": [DEMO], "settings": NO_LOAD}
+ON_DEMO = {"snapshots": [DEMO], "settings": {f"{check}.enabled": False for check in LOAD_CHECKS}}
 SILENT = "echo 'slurm_load_node error: Unable to contact slurm controller' >&2; exit 1"
 VALIDATE = {"hosts": "compute", "gather_facts": False, "roles": ["hpcvitals.health.validate"]}
 
@@ -68,7 +67,7 @@ def test_the_module_gives_verdicts_and_its_manual_is_true(play, collection, cli,
         ON_DEMO | {"hosts": ["n01.example.org", "n06", "stranger"], "fail_on": "critical"},
         arguments=["--check"],
     )
-    assert (whole["status"], verdicts(whole)) == ("critical", cli("demo").verdicts)
+    assert (whole["status"], verdicts(whole)) == ("critical", cli("run", f"--snapshot={DEMO}", *NO_LOAD).verdicts)
     assert not_passed(whole) == {"n04": "warning", "n05": "warning", "n06": "warning"}
     assert not_passed(some) == {"stranger": "unknown"}
     assert some["hosts"]["n01.example.org"]["nodes"] == ["n01"]
