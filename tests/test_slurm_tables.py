@@ -43,6 +43,11 @@ def test_a_figure_that_fills_its_column_may_have_lost_digits(read):
     assert (found.node("n01").memory, found.node("gpu1").memory, found.node("gpu1").cpus) == (4000 << 20, None, 32)
 
 
+def test_the_reservation_column_of_newer_releases_may_be_empty(read):
+    found = read("PARTITION AVAIL NODES STATE RESERVATION NODELIST\na up 1 idle    n1\na up 2 maint firmware n[2-3]\n")
+    assert [(n.name, n.state) for n in found.nodes] == [("n1", "up"), ("n2", "maintenance"), ("n3", "maintenance")]
+
+
 def test_reasons_join_the_states(read):
     drained = read(table("sinfo"), table("sinfo-R")).node("n04")
     assert (drained.state, drained.reason, drained.reason_by) == ("draining", "kernel update pendin…", "root")
@@ -87,6 +92,13 @@ def test_a_cut_name_is_marked_and_a_partition_is_made_whole(read):
     [found] = read(SQUEUE + row, SINFO + "interactive up infinite 1 idle n1\n").jobs
     assert (found.user, found.queues, found.name, found.tasks) == ("christop…", ("interactive",), "a R b", None)
     assert found.wait == "nodes_unavailable"
+
+
+def test_a_table_beside_the_whole_list_counts_no_task_twice(read):
+    found = read(
+        SQUEUE + "7_1 a x ann PD 0:00 1 (Priority)\n", "JobId=7 ArrayJobId=7 ArrayTaskId=1-9 JobState=PENDING\n"
+    )
+    assert [(job.id, job.tasks) for job in found.jobs] == [("7_[1-9]", 9)]
 
 
 def test_sacct_and_sshare(read):

@@ -11,7 +11,7 @@ import pytest
 from hpcvitals.reports.groups import group_findings, remedies
 from hpcvitals.results import read_results
 from tests.live.lab import Lab
-from tests.support import HPCVITALS, LOCAL_HEAD, PLANTED, ROOT, Done, plain_pytest
+from tests.support import HPCVITALS, LOCAL_HEAD, PLANTED, ROOT, Done, plain_pytest, read_cluster
 
 SCRIPTS = Path(__file__).parent / "slurm"
 OVER_SSH = (
@@ -232,3 +232,25 @@ def test_a_head_that_cannot_be_reached_is_unknown(healthy, head, words):
     done = healthy.hpcvitals("run", head=head)
     assert (done.code, {status for _, _, status in done.verdicts}) == (3, {"unknown"})
     assert done.out.count(words) == 1
+
+
+def test_a_requeued_job_the_memory_of_all_tasks_and_nodes_that_rebooted(tmp_path):
+    plant = """printf '#!/usr/bin/perl\\n$x = "a"; $x x= 50e6; sleep 12;\\n' >/srv/hog; chmod 755 /srv/hog
+        lab as alice sbatch -J two-tasks -w n1 -n2 --wrap 'srun /srv/hog'
+        lab as bob sbatch -J requeued -w n[2-3] -N2 -t 7 --wrap 'sleep 300'"""
+    reboot = """scontrol update NodeName=n3 State=DOWN Reason=power
+        scontrol update NodeName=n4 State=DRAIN Reason=patch; lab stop n4; lab stop gpu1; sleep 3
+        for node in n4 gpu1; do lab on $node setsid slurmd -D -b -N $node </dev/null >/dev/null 2>&1 & done"""
+    with SlurmLab.started(tmp_path) as lab:
+        lab.shell(plant)
+        lab.wait_for("squeue -h -n requeued -o %T | grep -q RUNNING")
+        lab.shell(reboot)
+        lab.wait_for("sacct -naX --name two-tasks -o State | grep -q COMPLETED")
+        lab.wait_for("[[ $(scontrol -o show node n4,gpu1 | grep -c State=DOWN) == 2 ]]")
+        lab.hpcvitals("run", head=f"{LOCAL_HEAD} hpcvitals_window=10m")
+    found = read_cluster(lab.folder / "hpcvitals-out/snapshot.zip")
+    [requeued], [ended] = found.jobs, found.history
+    assert (requeued.lost_on, requeued.restarts, requeued.default_limit, requeued.cpu_time) == (("n3",), 1, False, None)
+    assert 50e6 < ended.memory_used < 100e6 < ended.memory_used_total < 200e6
+    assert (ended.default_limit, ended.whole_nodes, ended.interactive) == (True, True, False)
+    assert {node.name for node in found.nodes if node.unexpected_reboot} == {"n4", "gpu1"}

@@ -15,6 +15,7 @@ from hpcvitals.schedulers.slurm.tables import NO_FINAL_NEWLINE, Row, first_lines
 
 WORD = r"\S+"
 FREE_TEXT = r"[\s\S]{0,200}?"
+_GAP = r"(?:[ \t]++|$|(?<=[ \t]))"  # After an empty value, the blanks are already passed.
 _MOST_LINES = 5  # In one row: a name may hold line breaks.
 _LONGEST_ROW = 100_000
 
@@ -35,7 +36,7 @@ def find_columns(text: str, shapes: Mapping[str, str], *needed: set[str]) -> Col
         if all(name in shapes for name in names) and all(options.intersection(names) for options in needed):
             if len(set(names)) < len(names) or sum(shapes[name] == FREE_TEXT for name in names) > 1:
                 return None
-            row = r"(?:[ \t]++|$)".join(f"({shapes[name]})" for name in names)
+            row = _GAP.join(f"({shapes[name]})" for name in names)
             return Columns(names, re.compile(rf"[ \t]*+{row}[ \t]*+", re.IGNORECASE), number, end - len(line) - 1, end)
     return None
 

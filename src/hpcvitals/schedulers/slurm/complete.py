@@ -3,22 +3,19 @@
 import re
 from collections import defaultdict
 from datetime import datetime
-from functools import cache
 
 from msgspec.structs import replace
 
 from hpcvitals.capture.recording import Recording
 from hpcvitals.model import Job, Node, Queue, Source
 from hpcvitals.schedulers.interface import Draft
-from hpcvitals.schedulers.slurm import values
+from hpcvitals.schedulers.slurm import sinfo_table, squeue_table, values
 from hpcvitals.schedulers.slurm.attempts import complete_attempts
 from hpcvitals.schedulers.slurm.formats import HIDDEN
 from hpcvitals.schedulers.slurm.node_states import KNOWN_STATES
 from hpcvitals.schedulers.slurm.policies import apply_policies
 from hpcvitals.schedulers.slurm.scontrol_nodes import overtime
 from hpcvitals.schedulers.slurm.services import complete_services
-from hpcvitals.schedulers.slurm.sinfo_table import complete_from_tables
-from hpcvitals.schedulers.slurm.tables import CUT
 from hpcvitals.text import count, duration, fold
 
 _PRIVATE = {
@@ -55,19 +52,6 @@ def _reconsidered(job: Job, queues: dict[str, Queue]) -> Job:
     if reason == "PartitionNodeLimit" and known:
         return replace(job, wait="nodes_unavailable", obstacle=None)
     return job
-
-
-def _complete_queue_names(draft: Draft) -> None:
-    """A name that a table cut short is whole again if only one partition begins so."""
-    if all(reading.trust > 0 for reading in draft.readings):
-        return
-
-    @cache
-    def whole(name: str) -> str:
-        fitting = [queue.name for queue in draft.queues if name.endswith(CUT) and queue.name.startswith(name[:-1])]
-        return fitting[0] if len(fitting) == 1 else name
-
-    draft.jobs = [replace(job, queues=tuple(map(whole, job.queues))) for job in draft.jobs]
 
 
 def _complete_jobs(draft: Draft) -> None:
@@ -159,8 +143,8 @@ def complete(draft: Draft, recording: Recording) -> None:
     if (minutes.isdecimal() and len(minutes) < 9) or minutes == "UNLIMITED":
         grace = overtime(minutes)
         draft.queues = [replace(q, overtime=grace) if q.overtime is None else q for q in draft.queues]
-    complete_from_tables(draft)
-    _complete_queue_names(draft)
+    sinfo_table.complete_nodes(draft)
+    squeue_table.complete_jobs(draft)
     _complete_jobs(draft)
     _complete_nodes(draft)
     complete_attempts(draft)

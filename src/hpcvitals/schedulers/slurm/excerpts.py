@@ -49,13 +49,10 @@ def _from_records(text: str, layout: Layout, subject: _Subject) -> Iterator[str]
         yield from (record for record in records if clue in record and pairs(record)["NodeName"] == subject.name)
     elif layout is scontrol_jobs.JOBS and isinstance(subject, Job):
         for span in split(text, scontrol_jobs.layout_of(text)):
-            record = text[span.start : span.end]
+            ids = text[span.start : span.end].partition(" JobName=")[0]
             with suppress(ValueError):
-                if (
-                    clue in record
-                    and scontrol_jobs.identity_of(pairs(record.partition(" JobName=")[0])).id == subject.id
-                ):
-                    yield record
+                if clue in ids and scontrol_jobs.identity_of(pairs(ids)).id == subject.id:
+                    yield text[span.start : span.end]
 
 
 def _concerns(row: Row, subject: _Subject) -> bool:

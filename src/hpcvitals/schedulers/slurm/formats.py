@@ -30,7 +30,7 @@ _Shape = Layout | Header | Ruler | Columns | None
 
 
 def _line(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"^[ \t]*(?:{pattern})", re.MULTILINE)
+    return re.compile(rf"^[ \t]*+(?:{pattern})", re.MULTILINE)
 
 
 def _nothing(source: str) -> _Reader:

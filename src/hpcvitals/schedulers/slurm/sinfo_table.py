@@ -130,7 +130,7 @@ def read_sinfo(text: str, columns: Columns, clock: Clock) -> Reading:
     return reading
 
 
-def complete_from_tables(draft: Draft) -> None:
+def complete_nodes(draft: Draft) -> None:
     """Each form of the table holds a part: one has the states, another the reasons."""
     tables = [reading for reading in draft.readings if reading.source == "nodes" and reading.trust <= 0]
     if not tables or not draft.has("nodes"):

@@ -1,12 +1,13 @@
 """`squeue`, plain or with -l or --start."""
 
 import re
+from functools import cache
 
 from msgspec.structs import replace
 
 from hpcvitals.model import Job
 from hpcvitals.schedulers.clock import Clock
-from hpcvitals.schedulers.interface import Reading
+from hpcvitals.schedulers.interface import Draft, Reading
 from hpcvitals.schedulers.slurm import values
 from hpcvitals.schedulers.slurm.columns import FREE_TEXT, WORD, Columns, aligned_rows, find_columns, may_be_cut
 from hpcvitals.schedulers.slurm.job_states import meaning, shown_identity
@@ -101,3 +102,23 @@ def read_squeue(text: str, columns: Columns, clock: Clock) -> Reading:
         except (ValueError, OverflowError) as error:
             reading.unreadable.append(f"line {line}: {error}")
     return reading
+
+
+def complete_jobs(draft: Draft) -> None:
+    """Mends what tables cut, from the other output."""
+    if not any(reading.jobs and reading.trust <= 0 for reading in draft.readings):
+        return
+
+    @cache
+    def whole(name: str) -> str:
+        fitting = [queue.name for queue in draft.queues if name.endswith(CUT) and queue.name.startswith(name[:-1])]
+        return fitting[0] if len(fitting) == 1 else name
+
+    # Under a cut id, or listed task by task, an array's waiting tasks would count twice.
+    waiting = [job for r in draft.readings if r.source == "jobs" and r.trust > 0 for job in r.jobs if not job.nodes]
+    ids, arrays = {job.id for job in waiting}, {job.array_id for job in waiting if job.array_id}
+    draft.jobs = [
+        replace(job, queues=tuple(map(whole, job.queues)))
+        for job in draft.jobs
+        if job.state not in ("pending", "held") or job.array_id not in arrays or job.id in ids
+    ]

@@ -60,7 +60,7 @@ def with_usage(job: Job, steps: Sequence[Step]) -> Job:
     total = sum(step.all_tasks or 0 for step in steps if step.name in _WRAPPERS) + _most_at_once(launched)
     return replace(
         job,
-        interactive=all(step.name != "batch" for step in steps),
+        interactive=not job.coupled and all(step.name != "batch" for step in steps),
         cpu_time=_cpu_time(job, steps),
         cpu_time_partial=partial,
         memory_used=max(step.largest_task or 0 for step in steps) or None,
