@@ -56,6 +56,7 @@
     - name: Validate
       ansible.builtin.import_role:
         name: hpcvitals.health.validate
+        rolespec_validate: false # It would cost a task for each host.
       vars:
         validate_hosts: "{{ update_batch }}"
 
