@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from contextlib import suppress
 from datetime import timedelta
 
@@ -353,3 +354,17 @@ def test_a_job_keeps_the_names_that_its_cgroup_may_have():
     for name, sluids in (("22.05/job.txt", 0), ("26.05/job.json", 1)):
         tasks = [job for job in read_cluster(SLURM / f"{name}.gz").jobs if job.id.endswith(("_1", "+1"))]
         assert [(job.aliases[0].isdigit(), len(job.aliases)) for job in tasks] == [(True, 1 + sluids)] * 2
+
+
+@pytest.mark.parametrize(
+    ("before", "source"),
+    [
+        ("NodeName=a State=DOWN Reason=", "nodes"),
+        ("Configuration data as of x\nSLURM_VERSION = 1\nA = ", "config"),
+        ("sdiag output at x\n", "statistics"),
+    ],
+)
+def test_a_long_run_of_blanks_is_read_at_once(read, before, source):
+    began = time.process_time()
+    assert read(f"{before}{' ' * 200_000}x\nBackfilling stats\n").source(source).status == "ok"
+    assert time.process_time() - began < 5

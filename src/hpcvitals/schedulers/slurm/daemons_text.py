@@ -14,6 +14,7 @@ CONTROLLER = "slurmctld"
 DATABASE = "slurmdbd"
 
 PING = re.compile(r"^[ \t]*Slurmctld\((\w+)\) at (\S+) is (\w+)", re.MULTILINE)
+_SETTING = re.compile(r"^[ \t]*+(\w++) ++= (.*)", re.MULTILINE)
 _SDIAG_TIME = re.compile(r"sdiag output at \w+ (\w+) +(\d+) (\d+):(\d+):(\d+) (\d{4})(?: \((\d+)\))?")
 
 
@@ -39,7 +40,7 @@ def read_ping(text: str, clock: Clock) -> Reading:
 
 
 def read_config(text: str, clock: Clock) -> Reading:
-    settings = dict(reversed(re.findall(r"^[ \t]*(\w+) += (.*?)[ \t]*$", text, re.MULTILINE)))
+    settings = {key: value.rstrip() for key, value in reversed(_SETTING.findall(text))}
     if "SLURM_VERSION" not in settings:
         raise Damaged("is cut off", "config")
     if stamp := re.search(r"Configuration data as of (\S+)", text):
@@ -76,5 +77,5 @@ def read_sdiag(text: str, clock: Clock) -> Reading:
         "Jobs pending": "jobs_pending",
         "Jobs running": "jobs_running",
     }
-    figures = re.findall(r"^\s*([\w ]+):\s+(\d+)\s*$", main, re.MULTILINE)
+    figures = re.findall(r"^[ \t]*+([\w ]++):[ \t]++(\d++)[ \t]*$", main, re.MULTILINE)
     return Reading("statistics", facts={labels[label]: value for label, value in figures if label in labels})

@@ -38,7 +38,7 @@ RESERVATIONS = Layout(
 
 _FREE_KEYS = ("Reason=", "Comment=", "Extra=")
 _FREE_TEXT = re.compile(rf"\s(?:{'|'.join(_FREE_KEYS)})")
-_LATER_KEYS = r"\s+(?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertLastRenewal)=|\n\s*\n|\Z"
+_LATER_KEYS = r"\s(?:Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertLastRenewal)=|\n[ \t]*+\n|\Z"
 # Who and when follow a reason's first line, which may itself hold an older stamp.
 _STAMPED_REASON = re.compile(
     rf"\sReason=((?:(?!{_LATER_KEYS}).)*) \[([^\s@\]]+(?:@[^\s@\]]+)?)@([^\]@]+)\]([\s\S]*?)(?={_LATER_KEYS})"
@@ -122,9 +122,9 @@ def _partition(record: str) -> tuple[Queue, Policy]:
 
 def _reservation(record: str, clock: Clock) -> Reservation:
     fields = pairs(record)
-    name = re.search(r"ReservationName=(.*?)(?:\s+\w+=|$)", record, re.MULTILINE)
+    name = re.search(r"ReservationName=(.*?)(?:\s\w+=|$)", record, re.MULTILINE)
     return Reservation(
-        name=name[1] if name else fields["ReservationName"],
+        name=name[1].rstrip() if name else fields["ReservationName"],
         nodes=hosts(fields["Nodes"]),
         start=clock.time(given(fields.get("StartTime"))),
         end=clock.time(given(fields.get("EndTime"))),
