@@ -5,6 +5,7 @@ import re
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from hpcvitals.errors import InputError
 from hpcvitals.schedulers.pbs_family.scrub import scrub
@@ -191,3 +192,12 @@ def test_the_node_table_takes_its_comments_from_the_list_of_outages(read):
 def test_other_tables_are_refused_with_the_command_to_save(read, text, command):
     with pytest.raises(InputError, match=command):
         read(text)
+
+
+@pytest.mark.parametrize("form", ["text", "xml", "job log"])
+def test_the_last_of_many_records_is_read_as_the_first(read, form):
+    one = FORMS[form].removeprefix("<Data>").removesuffix("</Data>\n")
+    many = "".join(one.replace("1.head", f"{number}.head") for number in range(120))
+    history = read(f"<Data>{many}</Data>" if form == "xml" else many).history
+    assert len(history) == 120
+    assert {replace(ended, id="1") for ended in history} == set(read(FORMS[form]).history)

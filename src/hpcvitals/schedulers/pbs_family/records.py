@@ -3,19 +3,20 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.pbs_family import cuts
+from hpcvitals.schedulers.pbs_family.layouts import Layouts
 
 _Built = TypeVar("_Built")
 
 _ATTRIBUTE = re.compile(r"([ \t]*+)([A-Za-z_][\w.\[\]:-]*+) =(?: |$)")
 _NODE_NAME = re.compile(r"[\w\[][^\s=]*(?<![,:.!?])\s*")
-_PADDED = re.compile(r"\n(?<=[^=][ \t]\n)")
+_PRINTED_ATTRIBUTE = re.compile(r"\n    (\S++) = *+(.*\S|)")
+# No way back into a value, or a record that does not fit would be tried without end. Only comments end in a blank.
+_VALUE, _COMMENT = r" = *+(.*+)(?<![^=][ \t])", r" =(?> *(.*\S|) *)"
 _TAB_WIDTHS = (8, 4, 2, 1)
-_EQUALS, _ONCE = repeat(" = "), repeat(1)
 _COMPARED = 200  # How many records the last one is set against.
 
 
@@ -35,26 +36,30 @@ def _qstat_records(text: str, heading: str) -> Iterator[Record]:
     if padded := re.search(rf"{heading}: *\S+([ \t]+)\n.*\S([ \t]*)", text[:65536]):
         alike = padded[1] == padded[2]  # Then a blank at which a value was wrapped can be kept.
         text = "\n".join(line.removesuffix(padded[1]) if alike else line.rstrip(" \t") for line in text.split("\n"))
+    layouts = Layouts()
     found = re.finditer(rf"{heading}: *(\S+)[ \t]*(?=\n|\Z)", text)
     starts = [at for at in found if not text[text.rfind("\n", 0, at.start()) + 1 : at.start()].strip(" ")]
     line = text.count("\n", 0, starts[0].start()) + 1 if starts else 1
     for start, end in zip(starts, [*(at.start() for at in starts[1:]), len(text)], strict=False):
         body = text[start.end() : end]
-        yield Record(start[1], _as_printed(body) or _line_by_line(body), line)
+        yield Record(start[1], _as_printed(body, layouts) or _line_by_line(body), line)
         line += body.count("\n")
 
 
-def _as_printed(body: str) -> dict[str, str] | None:
+def _as_printed(body: str, layouts: Layouts) -> dict[str, str] | None:
     """The quick way, for a record in which every line is one attribute."""
     body = body.replace("\n\t", "").rstrip("\n")
-    before, *lines = body.split("\n    ")
-    try:
-        said = dict(map(str.split, lines, _EQUALS, _ONCE))
-    except ValueError:
+    size = body.count("\n")
+    if known := layouts.read(body, size):
+        return known
+    if len(said := dict(_PRINTED_ATTRIBUTE.findall(body))) != size:
         return None
-    if before or len(said) != body.count("\n") or min(said, default="") < "A":  # Indented further.
-        return None
-    return {key: value.strip() for key, value in said.items()} if _PADDED.search(body + "\n") else said
+    layouts.note(said, size, lambda: (tuple(said), "".join(map(_line_pattern, said))))
+    return said
+
+
+def _line_pattern(key: str) -> str:
+    return f"\n    {re.escape(key)}{_COMMENT if key == 'comment' else _VALUE}"
 
 
 def _line_by_line(body: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Reading
+from hpcvitals.schedulers.pbs_family.layouts import Layouts
 from hpcvitals.schedulers.pbs_family.records import Record, each
 from hpcvitals.schedulers.torque.jobs import job_of
 from hpcvitals.schedulers.torque.xml_records import attributes_in
@@ -31,22 +32,22 @@ def without_scripts(data: bytes) -> bytes:
     return b"".join((*pieces, data[at:]))
 
 
-def _record(body: str, line: int) -> Record:
-    said = attributes_in(
-        _MISMATCHED_ID.sub(r"\1</Job_Id>", body, count=1) if "</JobId>" in body else body, "accounting"
-    )
+def _record(body: str, line: int, layouts: Layouts) -> Record:
+    if "</JobId>" in body:
+        body = _MISMATCHED_ID.sub(r"\1</Job_Id>", body, count=1)
+    said = attributes_in(body, "accounting", layouts)
     said["job_state"] = "C"  # The server logs a job when it forgets it, whatever its state was.
     return Record(said.get("Job_Id", "a job"), said, line)
 
 
 def _records(text: str, reading: Reading) -> Iterator[Record]:
     before, *bodies = text.split(_OPEN)
-    line = before.count("\n") + 1
+    line, layouts = before.count("\n") + 1, Layouts()
     for number, piece in enumerate(bodies, 1):
         body, closed, _ = piece.partition(_CLOSE)
         if closed:
             try:
-                yield _record(body, line)
+                yield _record(body, line, layouts)
             except Damaged:
                 reading.unreadable.append(f"line {line}: the record is not XML")
         elif number < len(bodies):

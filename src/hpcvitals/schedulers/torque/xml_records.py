@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from html import unescape
 
 from hpcvitals.schedulers import xml
+from hpcvitals.schedulers.pbs_family.layouts import Keys, Layouts
 from hpcvitals.schedulers.pbs_family.records import Record
 
 _OPENING = re.compile(r"<([\w.]++)>([^<]*+)")
+_LEAF_OR_TAG = re.compile(r"<([\w.]++)>[^<]*+</\1>|<(/?)([\w.]++)>")
 _GROUPS = ("Resource_List", "resources_used", "req_information")
 _STRAY_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d{1,7});)")
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
@@ -15,11 +17,9 @@ _PROLOGUE = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<Data>\s*")
 _FREE_TEXT = ("Job_Name", "Account_Name", "note", "comment", "status")
 
 
-def _as_printed(body: str) -> dict[str, str] | None:
-    """The quick way, for bare tags and text, which is all that Torque writes. It takes a third of lxml's time."""
+def _flat(body: str) -> dict[str, str] | None:
     pairs = _OPENING.findall(body)
-    escaped = "&" in body
-    if len(pairs) * 2 != body.count("<") or (escaped and _STRAY_AMPERSAND.search(body)):
+    if len(pairs) * 2 != body.count("<"):
         return None
     said = dict(pairs)
     for group in _GROUPS:
@@ -29,6 +29,31 @@ def _as_printed(body: str) -> dict[str, str] | None:
                 return None
             for key, value in _OPENING.findall(body, start, end):
                 said[f"{group}.{key}"] = value
+    return said
+
+
+def _layout(body: str) -> tuple[Keys, str]:
+    keys, pattern, parents = [], [], [""]
+    for leaf, slash, tag in _LEAF_OR_TAG.findall(body):
+        if leaf:
+            keys.append(parents[-1] + leaf)
+            pattern.append(f"<{re.escape(leaf)}>([^<]*+)</{re.escape(leaf)}>")
+        else:
+            parents = (parents[:-1] or [""]) if slash else [*parents, f"{parents[-1]}{tag}."]
+            pattern.append(re.escape(f"<{slash}{tag}>"))
+    between = r"\s*+" if re.search(r">\s+<\w", body) else ""
+    return tuple(keys), between.join(["", *pattern, ""])
+
+
+def _as_printed(body: str, layouts: Layouts) -> dict[str, str] | None:
+    """The quick way, for bare tags and text, which is all that Torque writes."""
+    escaped, size = "&" in body, body.count("<")
+    if escaped and _STRAY_AMPERSAND.search(body):
+        return None
+    if not (said := layouts.read(body, size)):
+        if (said := _flat(body)) is None:
+            return None
+        layouts.note(said, size, lambda: _layout(body))
     if escaped:
         return {key: unescape(value).strip() for key, value in said.items()}
     if "\n" in body:
@@ -46,9 +71,9 @@ def _attributes(element: xml.Element) -> dict[str, str]:
     return found
 
 
-def attributes_in(body: str, source: str) -> dict[str, str]:
+def attributes_in(body: str, source: str, layouts: Layouts) -> dict[str, str]:
     """Of one record, without its own tags. Inside an element no DTD can be declared, so nothing expands."""
-    if (said := _as_printed(body)) is None:
+    if (said := _as_printed(body, layouts)) is None:
         [said, *_] = (_attributes(record) for record in xml.elements(f"<_>{body}</_>".encode(), ("_",), source))
     for key in _FREE_TEXT:
         if key in said and not said[key].isprintable():
@@ -58,12 +83,12 @@ def attributes_in(body: str, source: str) -> dict[str, str]:
 
 def _one_by_one(text: str, tag: str, source: str) -> Iterator[tuple[str, dict[str, str], int]]:
     opening, closing = f"<{tag}>", f"</{tag}>"
-    end, line = 0, 1
+    end, line, layouts = 0, 1, Layouts()
     while (start := text.find(opening, end)) >= 0:
         line += text.count("\n", end, start)
         end = text.index(closing, start)
         body = text[start + len(opening) : end]
-        yield body[: body.find("<")], attributes_in(body, source), line
+        yield body[: body.find("<")], attributes_in(body, source, layouts), line
         line += body.count("\n") if "\n" in body else 0
 
 
