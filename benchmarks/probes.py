@@ -77,6 +77,7 @@ def _measure(folder: Path, hosts: int, rounds: int) -> None:
         print(f"{name}, {hosts} hosts: {statistics.median(taken):.1f} s ({min(taken):.1f} to {max(taken):.1f})")
     bare, probing = map(statistics.median, times.values())
     print(f"probing takes {probing / bare:.2f} times as long; the aim is at most {2 * bare + INTERVAL:.1f} s")
+    sys.stdout.flush()
     print(_replay(Origin(snapshots=[snapshot]).recordings()[0], folder / "large.zip"))
 
 
@@ -93,7 +94,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         state = Path(folder, "cluster")
         try:
-            subprocess.run([LAB, "up", state], env=os.environ | {"LAB_HOSTS": f"h[1-{options.hosts}]"}, check=True)
+            # Apart, or each probe would list the processes of all the others.
+            hosts = {"LAB_HOSTS": f"h[1-{options.hosts}]", "LAB_APART": "yes"}
+            subprocess.run([LAB, "up", state], env=os.environ | hosts, check=True)
             again = [sys.executable, "-m", "benchmarks.probes", *sys.argv[1:], f"--inside={folder}"]
             sys.exit(subprocess.run([LAB, "run", state, *again], cwd=ROOT).returncode)
         finally:

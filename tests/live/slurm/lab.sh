@@ -18,6 +18,7 @@
 : "${LAB_NODES:=n[1-4]}"     # nodes with two real cores; partition "batch"
 : "${LAB_GPU_NODES:=gpu1}"   # nodes claiming 32 CPUs and 2 GPUs; partition "gpu"
 : "${LAB_HOSTS:=}"           # up to 250 hosts with an sshd and no slurmd, such as login1,gw[1-2]
+: "${LAB_APART:=no}"         # yes: a login sees only its own host's processes, and "stop sshd-HOST" does not work
 : "${LAB_USERS:=alice:physics bob:physics carol:biology dave:biology}" # user:account
 : "${LAB_EXTRA_CONF:=}"      # further lines for slurm.conf
 set -euo pipefail
@@ -116,6 +117,7 @@ END
         done
     done
     cp etc/nodes etc/ssh_hosts
+    [[ $LAB_APART != yes ]] || touch etc/apart
     n=0
     for node in ${LAB_HOSTS:+$(SLURM_CONF=etc/slurm/slurm.conf scontrol show hostnames "$LAB_HOSTS")}; do
         echo "127.0.3.$((++n)) $node" >>etc/hosts
@@ -126,10 +128,9 @@ PartitionName=batch Nodes=$LAB_NODES Default=YES DefaultTime=60 MaxTime=2-0
 PartitionName=gpu Nodes=$LAB_GPU_NODES DefaultTime=60 MaxTime=UNLIMITED
 $LAB_EXTRA_CONF
 END
-    if [[ $LAB_CGROUPS == yes ]]; then # 20.11 has no such key
-        [[ $(SLURM_CONF=etc/slurm/slurm.conf sinfo -V) == *\ 20.* ]] || echo CgroupPlugin=cgroup/v1 >>etc/slurm/cgroup.conf
-    else
-        echo CgroupPlugin=disabled >etc/slurm/cgroup.conf
+    # 20.11 has no such key, and 22.05 cannot switch the plugin off. Unused, v1 needs nothing mounted.
+    [[ $(SLURM_CONF=etc/slurm/slurm.conf sinfo -V) == *\ 20.* ]] || echo CgroupPlugin=cgroup/v1 >>etc/slurm/cgroup.conf
+    if [[ $LAB_CGROUPS != yes ]]; then
         sed -i 's|proctrack/cgroup|proctrack/linuxproc|; s|task/cgroup,task/affinity|task/none|' etc/slurm/slurm.conf
     fi
 }
@@ -198,7 +199,9 @@ start() {
     slurmdbd | slurmctld) cmd=("$1" -D) ;;
     sshd) cmd=("${SSHD[@]}" -o ListenAddress=127.0.1.1:2222) ;;
     sshd-*) grep -qxF "${1#sshd-}" /srv/etc/ssh_hosts || die "no such host: ${1#sshd-}"
-        cmd=(unshare --mount lab on "${1#sshd-}" "${SSHD[@]}" -o "ListenAddress=${1#sshd-}:22") ;;
+        cmd=(unshare --mount)
+        [[ ! -e /srv/etc/apart ]] || cmd+=(--pid --fork --mount-proc)
+        cmd+=(lab on "${1#sshd-}" "${SSHD[@]}" -o "ListenAddress=${1#sshd-}:22") ;;
     *) grep -qxF "$1" /srv/etc/nodes || die "no such daemon or node: $1"
         cmd=(lab on "$1" slurmd -D -N "$1") ;;
     esac
