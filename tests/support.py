@@ -38,6 +38,8 @@ PLANTED = {
     ("job_never_starts", "too-long", "notice"),
 }
 
+IN_DEMO = PLANTED | {("user_over_fairshare", "dave", "notice")}
+
 
 def recorded(name):
     return gzip.decompress((SLURM / f"{name}.gz").read_bytes())

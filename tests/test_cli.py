@@ -10,15 +10,15 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support import DEMO, HPCVITALS, NO_LOAD, PLANTED, ROOT, SLURM, recorded
+from tests.support import DEMO, HPCVITALS, IN_DEMO, NO_LOAD, ROOT, SLURM, recorded
 
 SAVED = SLURM / "22.05"
 
 
 def test_demo(cli):
     done = cli("demo")
-    assert (done.code, done.verdicts, done.err) == (0, PLANTED, "")
-    assert done.out.startswith("CRITICAL: alpha: 1 critical, 5 warnings, 3 notices; 6 of 10 nodes up | ")
+    assert (done.code, done.verdicts, done.err) == (0, IN_DEMO, "")
+    assert done.out.startswith("CRITICAL: alpha: 1 critical, 6 warnings, 4 notices; 6 of 10 nodes up | ")
     assert "\x1b" not in done.out
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support import DEMO, HPCVITALS, LOCAL_HEAD, NO_LOAD, PLANTED, ROOT, SLURM, Done, plain_pytest
+from tests.support import DEMO, HPCVITALS, IN_DEMO, LOCAL_HEAD, NO_LOAD, ROOT, SLURM, Done, plain_pytest
 
 SAVED = SLURM / "22.05"  # Its small nodes have a load of 2 per CPU.
 SITE_CHECKS = '''
@@ -135,7 +135,7 @@ def test_a_sites_file_may_share_a_name_with_ours_and_bring_fixtures_and_helpers(
     write("site/site_helper.py", "def verify(a, b):\n    assert a != b, 'banned'")
     write("site/test_nodes.py", "import site_helper\ndef test_ban(node, banned): site_helper.verify(node.name, banned)")
     done = cli("run", "--snapshot", DEMO, "--checks", "site", env={"PYTHONOPTIMIZE": "2"})
-    assert done.verdicts == PLANTED | {("ban", "n01", "warning")}
+    assert done.verdicts == IN_DEMO | {("ban", "n01", "warning")}
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def test_nothing_around_a_run_changes_its_verdict(write, tmp_path):
         "PYTHONWARNINGS": "error",
     }
     done = Done([*HPCVITALS, "run", "--snapshot", DEMO, "--checks", "deep/site"], tmp_path, env)
-    assert (done.code, done.verdicts) == (2, PLANTED | {("own", "n01", "warning")})
+    assert (done.code, done.verdicts) == (2, IN_DEMO | {("own", "n01", "warning")})
 
 
 def test_set_outranks_the_node_which_outranks_the_head(cli, write):

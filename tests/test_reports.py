@@ -63,10 +63,10 @@ def test_junit_and_metrics(cli, tmp_path):
     done = cli("run", "--snapshot", DEMO, *NO_LOAD)
     suite = ElementTree.parse(tmp_path / "hpcvitals-out/junit.xml").find("testsuite")
     failed = {case.get("name") for case in suite.findall("testcase[failure]")}
-    assert failed == {"queue_degraded", "queue_closed", "node_down", "node_drained", "job_held"}
+    assert failed == {"queue_degraded", "queue_closed", "node_down", "node_drained", "node_lost_jobs", "job_held"}
     checks = done.results["checks"]
     idle = sum(not check["judged"] for check in checks)
-    assert (suite.get("tests"), suite.get("failures"), suite.get("skipped")) == (str(len(checks)), "5", str(idle))
+    assert (suite.get("tests"), suite.get("failures"), suite.get("skipped")) == (str(len(checks)), "6", str(idle))
     metrics = (tmp_path / "hpcvitals-out/metrics.prom").read_text()
     assert "hpcvitals_status 2\n" in metrics
     assert 'hpcvitals_findings{cluster="alpha",check="node_drained",status="warning"} 2\n' in metrics

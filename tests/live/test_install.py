@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import PLANTED, ROOT, Done
+from tests.support import IN_DEMO, ROOT, Done
 
 
 def run(*command, cwd=None):
@@ -39,7 +39,7 @@ def test_the_demo_works(repository, tmp_path, route):
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --collect-only")
 
     done = Done([tmp_path / "venv/bin/hpcvitals", "demo"], tmp_path)
-    assert (done.code, done.verdicts) == (0, PLANTED)
+    assert (done.code, done.verdicts) == (0, IN_DEMO)
     hook = Done([tmp_path / "venv/bin/hpcvitals", "hook", "pbs"], tmp_path)
     assert hook.out == (ROOT / "hooks/pbs/overcommit.py").read_text()
     assert "Not responding" in (tmp_path / "hpcvitals-out/report.html").read_text()

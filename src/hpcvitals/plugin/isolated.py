@@ -23,8 +23,7 @@ from hpcvitals.plugin.work import Work
 from hpcvitals.results import Results
 
 # Of pytest's own plugins. `unraisableexception` would walk the whole cluster for garbage.
-_UNWANTED = ("cacheprovider", "warnings", "faulthandler", "logging", "unraisableexception", "threadexception")
-_UNWANTED += ("doctest", "pastebin", "setuponly", "setupplan")
+_UNWANTED = "cacheprovider warnings faulthandler logging unraisableexception threadexception doctest pastebin"
 _DEFINES_TEST = re.compile(rb"^\s*(?:async\s+)?def test", re.MULTILINE)
 
 
@@ -102,7 +101,7 @@ class Suite:
         fixed = [
             *("-c", os.devnull, f"--rootdir={root}", f"--confcutdir={root}", "--noconftest"),
             *("--disable-plugin-autoload", "--import-mode=importlib", "--assert=rewrite", "--capture=no"),
-            *(word for name in _UNWANTED for word in ("-p", f"no:{name}")),
+            *(word for name in _UNWANTED.split() for word in ("-p", f"no:{name}")),
             *("-p", "hpcvitals.plugin", "-p", "pytest_jsonreport.plugin", "--tb=no"),
             # pytest explains a failed assert only in files that match this. The others load faster.
             *("-o", "python_files=" + shlex.join(asserting)),

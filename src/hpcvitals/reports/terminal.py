@@ -90,8 +90,8 @@ def _footer(results: Results) -> Iterator[str]:
             yield f"Now{which} is {cluster.taken_at:%Y-%m-%d %H:%M:%S %Z}, from {cluster.time_from}."
     asked = {source.name for source in results.sources}
     unasked, offers = set(), []
-    for source, option in (("probes", "--probe"), ("baseline", "--baseline")):
-        if source not in asked and (more := {check.id for check in results.checks if source in check.needs}):
+    for name, option in (("probes", "--probe"), ("baseline", "--baseline")):
+        if name not in asked and (more := {check.id for check in results.checks if name in check.needs}):
             unasked |= more
             offers.append(f"{len(more)} need {option}" if len(more) > 1 else f"1 needs {option}")
     meant = (gap for gap in results.not_covered if "for this maintenance" not in gap.reason)
