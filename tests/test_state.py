@@ -73,6 +73,9 @@ def test_a_folder_is_no_state_file(site):
 DAMAGE = {
     "text": lambda path: path.write_bytes(b"not a database\n" * 100),
     "cut": lambda path: path.write_bytes(path.read_bytes()[:9000]),
+    "cut to one byte": lambda path: path.write_bytes(b"S"),
+    "cut in the header": lambda path: path.write_bytes(path.read_bytes()[:50]),
+    "cut by one byte": lambda path: path.write_bytes(path.read_bytes()[:-1]),
     "zeroed": lambda path: path.write_bytes(path.read_bytes()[:4096].ljust(path.stat().st_size, b"\0")),
     "no table": lambda path: sql(path, "DROP TABLE runs"),
     "bad row": lambda path: sql(path, "UPDATE findings SET finding = '{'"),

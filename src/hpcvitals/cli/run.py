@@ -35,6 +35,14 @@ def _worth_keeping(out: Path, origin: Origin) -> dict[str, Path]:
     return files
 
 
+def _save(state: State, options: Namespace, outcome: Outcome) -> None:
+    try:
+        state.save()
+    except InputError as error:  # The verdict stands, and the reports are still worth having.
+        outcome.failures.append(printable(str(error)))
+        raise_alarm(error, options)
+
+
 def _run(options: Namespace, state: State | None) -> int:
     origin = Origin.from_options(options)
     site, preview = origin.site, options.preview_user_mail
@@ -45,12 +53,8 @@ def _run(options: Namespace, state: State | None) -> int:
         results, step = judged.results, None
         if state:
             results, step = remembering.remember(state, judged, origin, schedule, outcome)
-        if state and step and not preview:
-            try:
-                state.save()
-            except InputError as error:  # The verdict stands, and the reports are still worth having.
-                outcome.failures.append(printable(str(error)))
-                raise_alarm(error, options)
+            if step and not preview:
+                _save(state, options, outcome)
         document = msgspec.json.encode(judged.session | {"hpcvitals": results}, enc_hook=str)
         write_atomically(options.out / _RESULTS, document)
     page = write_reports(results, options.out)

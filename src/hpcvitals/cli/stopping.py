@@ -10,6 +10,7 @@ from hpcvitals.cli.deliver import mail_settings, wants_mail
 from hpcvitals.cli.remembering import send_bulletin
 from hpcvitals.errors import InputError
 from hpcvitals.inventory.schedule import Schedule, salvage_mail
+from hpcvitals.inventory.variables import MAIL
 from hpcvitals.results import Results
 from hpcvitals.state import tracking
 from hpcvitals.state.file import State, lock_of
@@ -32,6 +33,7 @@ def _stopped(memory: Memory, error: Exception) -> tuple[Bulletin, Results]:
 
 
 def _settings(remembered: dict[str, Any], options: Namespace) -> dict[str, Any]:
+    remembered = {name: value for name, value in remembered.items() if name in MAIL}
     return mail_settings(remembered or (salvage_mail(options.inventory) if options.inventory else {}), options)
 
 

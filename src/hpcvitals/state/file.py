@@ -64,6 +64,8 @@ def _read_whole(connection: sqlite3.Connection, path: Path) -> Memory | None:
 
     application, version = ask("PRAGMA application_id"), int(str(ask("PRAGMA user_version")))
     if not application and not version and not ask("SELECT count(*) FROM sqlite_master"):
+        if path.stat().st_size % 512:  # SQLite takes a file of one byte for an empty one.
+            raise _Damaged("it is cut short")
         return None
     if application != database.APPLICATION:
         raise InputError(f"{path} is another program's database, and no state file: give --state another name")
