@@ -192,6 +192,7 @@ def test_what_hangs_holds_up_nothing_else_and_is_ended(site):
     assert probe.units == {"munge": "failed", "stuck": "no answer from systemctl", "sshd": "active"}
     assert probe.gpus.problem == "nvidia-smi hangs"
     assert probe.placement.processes and probe.memory
+    assert int((site.folder / "pid").read_text()) not in {process.pid for process in probe.placement.processes}
     status = f"/proc/{(site.folder / 'pid').read_text().strip()}/exe"
     assert not os.path.exists(status)  # noqa: PTH110
 

@@ -175,13 +175,22 @@ everything() {
     echo 'mounted.exit|0'
 }
 
-# Only `cat` holds the connection. It ends when every section has, or is ended when patience runs out.
+# patiently PID: waits for it, and ends it when patience runs out.
+patiently() {
+    (sleep "$PATIENCE" && kill "$1") </dev/null >/dev/null 3<&- &
+    wait "$1"
+}
+
+# Only `cat` holds the connection, and nothing waits for a process that cannot die. The sections stay descendants of
+# this shell, which is how they are told from a user's own processes.
 echo "patience|$PATIENCE"
-(everything &) | {
+{
+    (everything; exec >/dev/null; wait) &
+    exec >/dev/null
+    patiently $!
+} | {
     exec 3<&0
     cat <&3 &
-    reader=$!
-    (sleep "$PATIENCE" && kill "$reader") </dev/null >/dev/null 3<&- &
-    wait "$reader"
+    patiently $!
 }
 printf '\nend|\n'
