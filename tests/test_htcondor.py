@@ -320,3 +320,7 @@ def test_a_pool_that_has_lost_its_last_schedd_is_not_an_empty_queue(excluded, st
 
 def test_an_environment_in_xml_is_cut_out():
     assert HTCONDOR.scrub(b'<c><a n="Environment"><s>K=secret</s></a></c>') == b'<c><a n="Environment"></a></c>'
+
+
+def test_a_job_is_kept_whatever_its_type_is_called(tmp_path):
+    assert len(read_cluster(saved(tmp_path, q=[job(1, MyType="Job"), job(2, MyType="Job.")])).jobs) == 2

@@ -14,7 +14,7 @@ from hpcvitals.schedulers.interface import Damaged
 _BETWEEN_ADS = re.compile(r"(?:[\s,\[\]]+|-- (?:Schedd|Submitter):.*)*")
 _NEXT_AD = re.compile(r"^[ \t]*\{", re.MULTILINE)
 # The bracket that closes the ads, with nothing after it but words.
-_END = re.compile(rb'\}\s*\](?=[^{"]*\Z)(?!\s*\[\s*\Z)')
+_END = re.compile(rb'\}[\s,]*\](?=[^{"]*\Z)(?!\s*\[\s*\Z)')
 _MOST_BAD = 1000
 
 
