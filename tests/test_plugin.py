@@ -130,6 +130,13 @@ def test_a_sites_check_outlives_a_new_one_of_ours_with_its_id(cli, write):
     assert done.verdicts == {("node_lost_jobs", "n02", "warning")}
 
 
+def test_a_sites_fixture_outlives_a_new_one_of_ours_with_its_name(cli, write):
+    write("site/conftest.py", "import pytest\n@pytest.fixture\ndef probe(node): return node.name")
+    write("site/rules.py", "def test_own(probe, node): assert probe != 'n02', 'mine'")
+    done = cli("run", "--snapshot", DEMO, "--checks", "site")
+    assert done.verdicts == IN_DEMO | {("own", "n02", "warning")}
+
+
 def test_a_sites_file_may_share_a_name_with_ours_and_bring_fixtures_and_helpers(cli, write):
     write("site/conftest.py", "import pytest\n@pytest.fixture(scope='session')\ndef banned(): return 'n01'")
     write("site/site_helper.py", "def verify(a, b):\n    assert a != b, 'banned'")

@@ -4,7 +4,7 @@ import difflib
 import inspect
 import re
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -96,10 +96,10 @@ def _reader(default: Any, annotation: Any) -> Callable[[Any], Any]:
     return variables.names if kinds & {list, tuple, set, frozenset} else variables.word
 
 
-def subject_of(function: Callable[..., Any]) -> str | None:
+def subject_of(function: Callable[..., Any], not_ours: Container[str] = ()) -> str | None:
     """None for a test that is no check. `cluster` is the subject only where no other is named."""
     parameters = inspect.signature(function).parameters.values()
-    named = [p.name for p in parameters if p.name in SUBJECTS and p.default is p.empty]
+    named = [p.name for p in parameters if p.name in SUBJECTS and p.name not in not_ours and p.default is p.empty]
     return next((name for name in named if name != "cluster"), "cluster") if named else None
 
 

@@ -10,13 +10,14 @@ import msgspec
 import pytest
 
 from hpcvitals.errors import InputError
+from hpcvitals.files import bundled
 from hpcvitals.model import Node
 from hpcvitals.plugin.batches import Batch, past_batch, plan_batches
 from hpcvitals.plugin.catalogue import Check, describe, subject_of
 from hpcvitals.plugin.fixtures import BATCH, OURS
 from hpcvitals.plugin.gathering import Totals
 from hpcvitals.plugin.judging import Tally, judge, record, start_tally
-from hpcvitals.plugin.precedence import prevailing
+from hpcvitals.plugin.precedence import LATER_FIXTURES, prevailing
 from hpcvitals.plugin.selection import name_of
 from hpcvitals.plugin.settings import resolver
 from hpcvitals.plugin.work import Work
@@ -33,16 +34,26 @@ def _batch_of(item: pytest.Item) -> Batch | None:
     return batch if isinstance(batch, Batch) else None
 
 
+def _ours(metafunc: pytest.Metafunc) -> set[str]:
+    """A site's own fixture may be older than ours of that name, and stays the site's."""
+    if metafunc.definition.path.parent == bundled("checks"):
+        return OURS
+    found = metafunc._arg2fixturedefs
+    return OURS - {
+        name for name in LATER_FIXTURES & found.keys() if found[name][-1].func.__module__ != "hpcvitals.plugin.fixtures"
+    }
+
+
 def _can_sweep(metafunc: pytest.Metafunc) -> bool:
     """Only if nothing would have been made afresh, or varied, for each subject."""
-    others = [metafunc._arg2fixturedefs.get(name) for name in metafunc.fixturenames if name not in OURS]
+    others = [metafunc._arg2fixturedefs.get(name) for name in set(metafunc.fixturenames) - _ours(metafunc)]
     shared = all(found and found[-1].scope != "function" and not found[-1].params for found in others)
     return shared and not metafunc.definition.get_closest_marker("parametrize")
 
 
 def _can_look_back(metafunc: pytest.Metafunc) -> bool:
     """A site's fixture that is made from ours would carry today's data into the baseline."""
-    others = [metafunc._arg2fixturedefs.get(name) for name in metafunc.fixturenames if name not in OURS]
+    others = [metafunc._arg2fixturedefs.get(name) for name in set(metafunc.fixturenames) - _ours(metafunc)]
     return all(OURS.isdisjoint(found[-1].argnames) for found in others if found)
 
 
@@ -96,7 +107,9 @@ class Checker:
         return labelled
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if (subject := subject_of(metafunc.function)) is None or BATCH not in metafunc.fixturenames:
+        if (
+            subject := subject_of(metafunc.function, OURS - _ours(metafunc))
+        ) is None or BATCH not in metafunc.fixturenames:
             return
         labelled = []
         try:

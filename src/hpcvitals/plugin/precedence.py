@@ -1,4 +1,4 @@
-"""Which of two checks with one id is run."""
+"""Where a site had a name before we did, the site keeps it."""
 
 from hpcvitals.errors import InputError
 from hpcvitals.files import bundled
@@ -11,10 +11,11 @@ _ALWAYS_OURS = {
     *("node_unexplained_load", "node_underloaded", "node_memory_full", "node_missing", "node_unlisted"),
     *("node_resources", "node_odd_one_out", "job_never_starts", "job_held", "job_on_dead_node", "job_overrun"),
 }
+LATER_FIXTURES = {"probe", "baseline_node", "baseline_queue"}
 
 
 def prevailing(first: Check, second: Check) -> Check:
-    """An upgrade must not break a site that had the id before we did."""
+    """Which of two checks with one id is run."""
     own = [check for check in (first, second) if check.path.parent != bundled("checks")]
     if len(own) != 1 or first.id in _ALWAYS_OURS:
         raise InputError(f"{first.path} and {second.path} both define the check {first.id}")
