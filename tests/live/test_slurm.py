@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -195,7 +196,12 @@ def test_private_data_is_not_covered_and_no_failure(healthy):
 def test_a_dead_database_spoils_nothing_else(faulty):
     with faulty.broken("lab stop slurmdbd", "lab start slurmdbd"):
         done = faulty.hpcvitals("run")
-    assert done.verdicts == PLANTED | {("service_down", "slurmdbd", "critical")}
+    unknown = [finding for finding in done.results["findings"] if finding["status"] == "unknown"]
+    assert {(f["subject"], f["caused_by"]["subject"]) for f in unknown} == {("accounting", "slurmdbd")}
+    needs_it = {finding["check"] for finding in unknown}
+    expected = {v for v in PLANTED if v[0] not in needs_it} | {("service_down", "slurmdbd", "critical")}
+    assert {v for v in done.verdicts if v[2] != "unknown"} == expected
+    assert not needs_it & {"node_down", "job_held", "queue_degraded"}
     assert [source["name"] for source in done.results["sources"] if not source["ok"]] == ["accounting"]
 
 
@@ -212,8 +218,11 @@ def test_a_controller_that_does_not_answer(healthy, by, mend, head, seconds):
     with healthy.broken(by, mend):
         began = time.monotonic()
         done = healthy.hpcvitals("run", head=f"{head} hpcvitals_timeout={seconds}")
-        assert time.monotonic() - began < seconds + 5
+        assert time.monotonic() - began < seconds + 20  # Starting up and judging take long on a busy machine.
         assert healthy.shell("sleep 0.3; pgrep -l -r R,S,D '^(squeue|scontrol|sdiag|sshare|ssh)$' || true") == ""
+    with zipfile.ZipFile(healthy.folder / "hpcvitals-out/snapshot.zip") as snapshot:
+        commands = json.loads(snapshot.read("manifest.json"))["clusters"][0]["commands"]
+    assert max(command["seconds"] for command in commands) < seconds + 3
     assert done.code == 2
     assert {v for v in done.verdicts if v[2] != "unknown"} == {("service_down", "slurmctld", "critical")}
     assert {("node_down", "nodes", "unknown"), ("job_held", "jobs", "unknown")} < done.verdicts
