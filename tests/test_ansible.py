@@ -69,6 +69,7 @@ def test_the_module_gives_verdicts_and_its_manual_is_true(play, collection, cli,
     )
     assert (whole["status"], verdicts(whole)) == ("critical", cli("run", f"--snapshot={DEMO}", *NO_LOAD).verdicts)
     assert not_passed(whole) == {"n04": "warning", "n05": "warning", "n06": "warning"}
+    assert whole["summary"].startswith("CRITICAL: alpha") and "|" not in whole["summary"]
     assert not_passed(some) == {"stranger": "unknown"}
     assert some["hosts"]["n01.example.org"]["nodes"] == ["n01"]
     assert some["problems"] == whole["problems"] and "[queue_degraded]" in some["problems"][0]
@@ -151,12 +152,17 @@ def test_namesakes_in_two_clusters_and_the_parts_of_a_machine(play, write):
     """A command stands in for hpcvitals, with results that no one recording gives."""
     nodes = {"a": [{"name": "n1"}], "b": [{"name": "n1"}, *({"name": f"big[{n}]", "host": "big.b"} for n in (0, 1))]}
     down = {"cluster": "b", "check": "node_down", "kind": "node", "status": "warning", "message": "down"}
+    follows = down | {
+        "check": "disk_full",
+        "subject": "big[1]",
+        "caused_by": {"check": "node_down", "subject": "big[1]"},
+    }
     results = {
         "format": 1,
         "status": "warning",
         "sources": [],
         "checks": [{"id": "node_down", "subject": "node", "judged": True}],
-        "findings": [down | {"subject": "n1"}, down | {"subject": "big[1]"}],
+        "findings": [down | {"subject": "n1"}, down | {"subject": "big[1]"}, follows],
         "clusters": [{"name": name, "nodes": own} for name, own in nodes.items()],
     }
     script = f"for last; do :; done; echo '{json.dumps({'hpcvitals': results})}' >${{last#*=}}/results.json"

@@ -34,9 +34,14 @@ def _arguments(options: dict[str, Any]) -> list[str]:
     return words
 
 
+def _status_line(stdout: str) -> str:
+    """Without its performance data."""
+    return stdout.splitlines()[0].partition(" | ")[0]
+
+
 def _last_words(code: int, stdout: str, stderr: str) -> str:
     if stdout.startswith("UNKNOWN: "):
-        return stdout.splitlines()[0].partition(" ")[2]
+        return _status_line(stdout).partition(" ")[2]
     said = (stderr.strip() or stdout.strip() or "it printed nothing").splitlines()[-1]
     return f"hpcvitals exited with {code} and gave no results: {said}"
 
@@ -57,7 +62,7 @@ def run(module: Any, executable: str, options: dict[str, Any]) -> Run:
         raise NoResults(f"the results have format {results['format']}, and this collection reads {FORMAT}: upgrade it")
     if code not in range(4) or not stdout.startswith(results["status"].upper()):  # It broke off after judging.
         raise NoResults(_last_words(code, stdout, stderr))
-    return Run(results, stdout.splitlines()[0], folder)
+    return Run(results, _status_line(stdout), folder)
 
 
 def keep(file: Path, out: Path) -> str:

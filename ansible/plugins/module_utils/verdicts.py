@@ -23,6 +23,12 @@ def _blind_spots(findings: list[Finding]) -> list[str]:
     return list(dict.fromkeys(f"unknown: {finding['message']}" for finding in findings))
 
 
+def _first_causes(findings: list[Finding]) -> list[Finding]:
+    """Without those that follow from another of them."""
+    present = [{"check": finding["check"], "subject": finding["subject"]} for finding in findings]
+    return [finding for finding in findings if finding.get("caused_by") not in present] or findings
+
+
 def cluster_problems(results: dict[str, Any]) -> list[str]:
     """What is critical, or could not be told, beyond single nodes."""
     problems = [f"unknown: {error}" for error in results.get("errors", ())]
@@ -86,7 +92,7 @@ def _verdict(host: str, clusters: list[_Cluster], failing: tuple[str, ...]) -> d
     return {
         "passed": passed,
         "status": next((status for status in WORST_FIRST if status in seen), "ok"),
-        "reasons": [_sentence(finding, host) for finding in failures] + list(dict.fromkeys(doubts)),
+        "reasons": [_sentence(finding, host) for finding in _first_causes(failures)] + list(dict.fromkeys(doubts)),
         "findings": findings,
         "nodes": [name for _, name in nodes],
         "fit_to_resume": passed and bool(nodes) and all(name in cluster.fit for cluster, name in nodes),
