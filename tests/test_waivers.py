@@ -71,6 +71,7 @@ def test_missing_data_cannot_be_waived_and_a_snapshot_keeps_its_waivers(cli, wai
         CLEAN.replace(": ", ":\t"),
         CLEAN.replace("check: node_drained", "Check: NODE_DRAINED").replace("nodes", "Node"),
         CLEAN.replace("2099-01-31", "'2099-01-31'"),
+        "```yaml\n" + CLEAN.replace(" ", "\N{NO-BREAK SPACE}") + "```\n",
         "---\n# ours\nwaivers:\n" + CLEAN,
     ],
 )

@@ -1,6 +1,7 @@
 """Finding the files that ship with the program, and writing output safely."""
 
 import os
+import re
 import secrets
 import stat
 from pathlib import Path
@@ -38,7 +39,9 @@ def read_file(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    return as_utf8(read_file(path)).decode(errors="replace")
+    """A file that someone typed, or copied from a web page."""
+    text = as_utf8(read_file(path)).decode(errors="replace").replace("\N{NO-BREAK SPACE}", " ")
+    return re.sub(r"(?m)^```\w* *$", "", text)
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
