@@ -65,8 +65,13 @@ def test_job_held(job: Job) -> None:
         fail(f"held by {'an admin' if job.held_by == 'admin' else 'the system'}: {job.reason or 'no reason given'}")
 
 
+@cache
+def dead(cluster: Cluster) -> set[str]:
+    return {node.name for node in cluster.nodes if node.state == "down" and node.transition != "rebooting"}
+
+
 def dead_nodes(job: Job, cluster: Cluster) -> list[str]:
-    return [node.name for node in cluster.nodes_of(job) if node.state == "down" and node.transition != "rebooting"]
+    return [name for name in job.nodes if name in dead(cluster)]
 
 
 @pytest.mark.severity("notice")
@@ -76,9 +81,10 @@ def test_job_on_dead_node(job: Job, cluster: Cluster) -> None:
     """The job is shown on a node that is down, so its work is probably lost. Requeue or cancel it if the
     node does not come back, and tell its owner.
     """
-    if job.nodes and (dead := dead_nodes(job, cluster)):
-        message = f"shown as {job.state} on {fold(dead, most=100)}, which {'is' if len(dead) == 1 else 'are'} down"
-        fail(message, cause="stranded", caused_by=("node_down", dead[0]))
+    if not dead(cluster).isdisjoint(job.nodes):
+        down = dead_nodes(job, cluster)
+        where = f"{down[0]}, which is" if len(down) == 1 else f"{fold(down, most=100)}, which are"
+        fail(f"shown as {job.state} on {where} down", cause="stranded", caused_by=("node_down", down[0]))
 
 
 @pytest.mark.remedy(show_job="See the jobs")

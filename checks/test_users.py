@@ -1,6 +1,6 @@
 """Whose running jobs go with sick nodes, and who has more than their share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Literal, NamedTuple
@@ -59,24 +59,34 @@ class Census(NamedTuple):
 
 
 @cache
-def census(cluster: Cluster, symptom: Symptom) -> Census:
-    figures = {n.name: figure for n in cluster.nodes if n.running and (figure := symptom.measure(n)) is not None}
-    pairs: Counter[str | None] = Counter()
-    sick: dict[str | None, list[str]] = {}
+def running_on(cluster: Cluster) -> dict[str | None, list[str]]:
+    """For each user with running jobs, the node of each pair."""
+    found = defaultdict(list)
     for job in cluster.jobs:
-        for name in figures.keys() & job.nodes if job.state == "running" else ():
-            pairs[job.user] += 1
-            if symptom.shown_by(figures[name]) and not symptom.excuses(job, cluster):
-                sick.setdefault(job.user, []).append(name)
+        if job.state == "running":
+            found[job.user].extend(job.nodes if len(job.nodes) < 2 else set(job.nodes))
+    return dict(found)
+
+
+@cache
+def census(cluster: Cluster, symptom: Symptom) -> Census:
+    running = [node for node in cluster.nodes if node.running]
+    figures = {node.name: figure for node in running if (figure := symptom.measure(node)) is not None}
+    pairs = Counter({user: sum(map(figures.__contains__, names)) for user, names in running_on(cluster).items()})
+    sick: dict[str | None, list[str]] = {}
+    for node in running:
+        if node.name in figures and symptom.shown_by(figures[node.name]):
+            for job in {job.id: job for job in cluster.jobs_on(node)}.values():
+                if job.state == "running" and not symptom.excuses(job, cluster):
+                    sick.setdefault(job.user, []).append(node.name)
     return Census(figures, pairs, sick, pairs.total(), sum(map(len, sick.values())))
 
 
 def compare(user: User, cluster: Cluster, symptom: Symptom, words: str, percent: float, placements: int) -> None:
     """`words` describe the nodes, with {} for their figure."""
     found = census(cluster, symptom)
-    running = [job for job in user.jobs if job.state == "running"]
     pairs, sick = found.pairs[user.name], found.sick.get(user.name, [])
-    if not found.figures or (running and not pairs):
+    if not found.figures or (user.name in running_on(cluster) and not pairs):
         what = "memory in use" if symptom.measure is memory_percent else "load"
         pytest.skip(f"no {what} was reported for the nodes that jobs run on")
     others, others_sick = found.all_pairs - pairs, found.all_sick - len(sick)
@@ -87,7 +97,7 @@ def compare(user: User, cluster: Cluster, symptom: Symptom, words: str, percent:
     nodes = sorted(set(sick), key=lambda name: (found.figures[name], name))
     digits = 0 if symptom.measure is memory_percent else 2
     span = " to ".join(dict.fromkeys(f"{found.figures[name]:.{digits}f}" for name in (nodes[0], nodes[-1])))
-    noun = "job" if all(len(job.nodes) <= 1 for job in running) else "job placement"
+    noun = "job" if all(len(job.nodes) <= 1 for job in user.jobs if job.state == "running") else "job placement"
     limit = f"{'under' if symptom.under else 'over'} {symptom.limit:g}"
     rest = "and no other user's are listed"
     if others:

@@ -81,6 +81,7 @@ def init(options: Namespace) -> int:
     if options.output and options.output.exists():
         raise InputError(f"{options.output} exists already, and init does not overwrite")
     origin = Origin.from_options(options)
+    origin.inventory_probes = False
     with progress() as say:
         clusters = [target.cluster for target in load(capture(origin, say), origin)]
     text = _inventory(clusters, origin)

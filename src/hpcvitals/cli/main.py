@@ -52,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             _complain(arguments, str(error) or "interrupted")
             code = COULD_NOT_TELL
         sys.stdout.flush()
+        if argv is None:
+            gc.freeze()  # Or Python would walk them all once more as it exits.
     except BrokenPipeError:
         discard_output()
         return COULD_NOT_TELL

@@ -25,6 +25,7 @@ def limited(limit: str, site: Site | None, clusters: list[Cluster]) -> frozenset
     for cluster in clusters:  # A machine stands for all its vnodes.
         machines = {node.machine for node in cluster.nodes if node.name in nodes and "[" not in node.name} | nodes
         nodes |= {part.name for host in machines for part in cluster.parts_of(host)}
+        nodes |= {probe.name for node in cluster.nodes if node.name in nodes and (probe := cluster.probe(node))}
     if any(cluster.source("nodes").status == "failed" for cluster in clusters):
         return nodes
     if not nodes:

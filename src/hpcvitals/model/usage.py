@@ -38,8 +38,10 @@ def run_hours(job: Job) -> float:
 
 def waited(job: Job) -> timedelta | None:
     """From when it could have started, or else from its submission, to its start."""
-    moments = (job.eligible, job.submitted) if job.started else ()
-    return next((job.started - since for since in moments if since and job.started and since <= job.started), None)
+    for since in (job.eligible, job.submitted):
+        if since and job.started and since <= job.started:
+            return job.started - since
+    return None
 
 
 def partly_counted(job: Job) -> bool:

@@ -96,6 +96,8 @@ def by_cause(findings: Iterable[Finding], most_per_check: int, nested: bool = Fa
     for f in findings:
         if f.kind == "source":
             groups[f.cluster, "", f.status, "" if nested else f.cause or f.message].append(f)
+        elif nested and f.status == "unknown" and f.cause:  # Such as each check of a node that cannot be probed.
+            groups[f.cluster, "", f.status, f.kind, f.cause].append(f)
         else:  # A check that names no cause has one for each wording, whatever the figures.
             cause = f.cause or re.sub(r"\d+(\.\d+)?", "0", f.message)
             note = (f.note or "") if f.status == "waived" else (f.note or "").partition(":")[0]

@@ -31,7 +31,7 @@ class Clock:
         if (moment := self.time(value)) is None:
             return None
         event = moment + plus if plus else moment
-        if _is_epoch(value):
+        if isinstance(value, int) or _is_epoch(value):
             if self.latest_exact is None or event > self.latest_exact:
                 self.latest_exact = event
         elif self.latest_local is None or event > self.latest_local:

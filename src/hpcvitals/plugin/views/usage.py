@@ -100,7 +100,9 @@ def _fairshare(cluster: Cluster, only_user: str | None) -> tuple[str, list[Fairs
 
 
 def usage_view(cluster: Cluster, only_user: str | None) -> UsageView | None:
-    ended, present = ([j for j in jobs if only_user in (None, j.user)] for jobs in (cluster.recent, cluster.jobs))
+    ended, present = cluster.recent, cluster.jobs
+    if only_user is not None:
+        ended, present = (tuple(job for job in jobs if job.user == only_user) for jobs in (ended, present))
     start = cluster.now - cluster.window
     begun = (job for job in (*ended, *present) if job.started and start <= job.started)
     started = [span for job in begun if (span := waited(job)) is not None]
