@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import cycle
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from benchmarks.formats.gridengine_details import details
 from hpcvitals.capture.recording import Output, Recording
@@ -93,6 +96,24 @@ def _qhost(cluster: Cluster, options: str) -> Iterator[str]:
             yield from (_slot_rows(job, node) for job in cluster.jobs_on(node))
         yield " </host>\n"
     yield "</qhost>\n"
+
+
+def all_serial(cluster: Cluster) -> Cluster:
+    """What plain `qhost -xml -j` can show whole: every job runs on one CPU, and no node is drained."""
+    held: dict[str, list[Job]] = {node.name: [] for node in cluster.nodes}
+    usable = [node for node in cluster.nodes if node.state != "down"] or cluster.nodes
+    for job, node in zip(cluster.jobs, cycle(usable), strict=False):
+        running = replace(job, state="running", wait=None, held_by=None, started=job.started or job.submitted)
+        held[node.name].append(replace(running, cpus=1, nodes=(node.name,), queues=node.queues))
+
+    def loaded(node: Node) -> Node:
+        used, load = len(held[node.name]), node.load or 0
+        load = load if load > (node.cpus or 0) else round(used * load / (node.cpus_used or 1), 2) or used
+        node = replace(node, cpus_used=used, cpus_by_job=tuple((job.id, 1) for job in held[node.name]), load=load)
+        return node if node.state == "down" else replace(node, state="up", reason=None, since=None)
+
+    jobs = tuple(job for own in held.values() for job in own)
+    return Cluster(name=cluster.name, scheduler="", now=cluster.now, nodes=tuple(map(loaded, cluster.nodes)), jobs=jobs)
 
 
 def _qhost_table(cluster: Cluster) -> Iterator[str]:
@@ -188,8 +209,9 @@ def _live(cluster: Cluster, folder: Path) -> None:
 
 
 FORMATS = {
-    # With -q, since only that shows a drained host.
-    "gridengine-qhost": lambda cluster, folder: _save(folder, qhost=_qhost(cluster, "jq")),
+    "gridengine-qhost": lambda cluster, folder: _save(folder, qhost=_qhost(all_serial(cluster), "j")),
+    # A row for each slot, and -q, since only that shows a drained host.
+    "gridengine-qhost-parallel": lambda cluster, folder: _save(folder, qhost=_qhost(cluster, "jq")),
     "gridengine-qhost-table": lambda cluster, folder: _save(folder, qhost=_qhost_table(cluster)),
     "gridengine-qstat": _qstat_files,
     "gridengine-live": _live,
