@@ -109,7 +109,7 @@ def complete(draft: Draft, recording: Recording) -> None:
     draft.jobs, accounted = [], draft.has("accounting")
     for row in rows:
         # A job that failed to start, or was rescheduled, has a record and has not ended.
-        earlier, own = history.pop(row.id, None), details.get(row.number)
+        earlier, own = history.pop(row.id, None) if history else None, details.get(row.number)
         restarts = 0 if accounted else None
         if earlier and earlier.outcome != "completed":  # One that completed has just ended, or had the same number.
             restarts = (earlier.restarts or 0) + 1

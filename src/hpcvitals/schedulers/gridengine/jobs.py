@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Literal
+
+from msgspec.structs import replace
 
 from hpcvitals.model import Job, JobState
 from hpcvitals.schedulers.gridengine.nodes import is_suspended
@@ -12,7 +15,7 @@ from hpcvitals.schedulers.gridengine.values import task_count
 
 Holder = Literal["owner", "admin", "system"]
 
-_NO_DETAILS, _NO_TASK, _NO_REQUEST = Details(), Task(), Request()
+_NO_TASK, _NO_REQUEST = Task(), Request()
 _HOLD_NAMES: dict[Holder | None, str] = {"admin": "operator", "system": "system"}
 _ZERO = timedelta()
 _STARTED = 64 | 128  # JAT_status: transferring or running.
@@ -51,11 +54,17 @@ def _task(row: Row, details: Details) -> Task:
     return next(iter(details.tasks.values()), _NO_TASK)
 
 
-def _queue_limit(row: Row, hosts: dict[str, Host]) -> timedelta | None:
-    for queue, host in row.places:
-        instance = hosts[host].instances.get(queue) if host in hosts else None
-        return instance.max_time if instance else None
-    return None
+def _where(row: Row, hosts: dict[str, Host]) -> tuple[tuple[str, ...], tuple[str, ...], timedelta | None]:
+    """Its queues, its nodes, and the time limit of its first queue instance."""
+    if not row.places:
+        return (), (), None
+    queue, host = next(iter(row.places))
+    instance = hosts[host].instances.get(queue) if host in hosts else None
+    limit = instance.max_time if instance else None
+    if len(row.places) == 1:
+        return (queue,) if queue else (), (host,) if host else (), limit
+    queues, nodes = (tuple(dict.fromkeys(filter(None, names))) for names in zip(*row.places, strict=True))
+    return queues, nodes, limit
 
 
 def _holds(row: Row, request: Request, holder: Holder | None) -> str | None:
@@ -66,6 +75,65 @@ def _holds(row: Row, request: Request, holder: Holder | None) -> str | None:
     return _HOLD_NAMES.get(holder) or ("user" if holder else "held")
 
 
+@lru_cache(maxsize=16384)
+def _template(
+    letters: str,
+    slots: int | None,
+    request: Request,
+    holder: Holder | None,
+    restarts: int | None,
+    queues: tuple[str, ...],
+    queue_limit: timedelta | None,
+    node_count: int | None,
+) -> Job:
+    """What many jobs have in common. Copying it takes a fraction of the time that working it out does."""
+    row, asked = Row("", None, letters), amounts(request, slots)
+    state = _state(row, request, holder)
+    return Job(
+        id="",
+        state=state,
+        queues=queues,
+        whole_nodes=asked.exclusive,
+        flags=(letters,),
+        reason=f"qhold -h {_HOLD_NAMES[holder][0]}" if state == "held" and holder in _HOLD_NAMES else None,
+        held_by=holder if state == "held" else None,
+        holds=_holds(row, request, holder),
+        cpus=slots,
+        memory=asked.memory,
+        gpus=asked.gpus,
+        node_count=1 if slots == 1 else node_count,
+        cpus_per_node=1 if row.waiting else None,
+        time_limit=asked.time or queue_limit,
+        default_limit=queue_limit is not None and asked.time in (None, queue_limit),
+        restarts=restarts or 1 if "R" in letters else restarts,
+        cpu_time_partial=not row.waiting and (node_count > 1 if node_count else may_span_hosts(request, slots)),
+    )
+
+
+def _with_details(job: Job, details: Details, task: Task) -> Job:
+    name, submitted = details.name or job.name, details.submitted or job.submitted
+    partial = job.cpu_time_partial and not task.has_parts
+    cpu, resident, virtual = task.usage.get("cpu"), task.usage.get("maxrss"), task.usage.get("maxvmem")
+    return replace(
+        job,
+        name=name,
+        user=job.user or details.user,
+        group=details.group,
+        account=job.account or details.project,
+        interactive=details.interactive or name in INTERACTIVE_NAMES,
+        reason=task.message if job.state == "error" else job.reason,
+        reservation=details.reservation,
+        submitted=submitted,
+        queued=submitted,
+        # Until its execd has measured a job, every figure is zero.
+        cpu_time=timedelta(0, min(abs(cpu), 1e11)) if cpu is not None and (cpu or virtual) else job.cpu_time,
+        cpu_time_partial=partial,
+        memory_used=int(resident) if resident else None,
+        memory_used_total=None if partial else int(resident or virtual or 0) or None,
+        virtual_memory_used=int(virtual) if virtual else None,
+    )
+
+
 def build_job(
     row: Row,
     details: Details | None,
@@ -74,65 +142,27 @@ def build_job(
     restarts: int | None,
     now: datetime,
 ) -> Job:
-    request = details.request if details else row.request or _NO_REQUEST
-    details, asked = details or _NO_DETAILS, amounts(request, row.slots)
-    state, task, waiting = _state(row, request, holder), _task(row, details), row.waiting
-    started = None if waiting else task.started or row.started
-    queues: tuple[str, ...]
-    nodes: tuple[str, ...]
-    if len(row.places) == 1:
-        [(queue, host)] = row.places
-        queues, nodes = (queue,) if queue else (), (host,) if host else ()
-    else:
-        queues, nodes = (tuple(dict.fromkeys(place[part] for place in row.places if place[part])) for part in (0, 1))
-    reason = task.message if state == "error" else None
-    if state == "held" and holder in _HOLD_NAMES:
-        reason = f"qhold -h {_HOLD_NAMES[holder][0]}"
-    name, submitted, queue_limit = (
-        details.name or row.name,
-        details.submitted or row.submitted,
-        _queue_limit(row, hosts),
-    )
-    spread = may_span_hosts(request, row.slots) if row.master_only or not nodes else len(nodes) > 1
-    partial = spread and not task.has_parts and not waiting
-    cpu, resident, virtual = task.usage.get("cpu"), task.usage.get("maxrss"), task.usage.get("maxvmem")
-    # Until its execd has measured a job, every figure is zero.
-    cpu_time = timedelta(seconds=min(abs(cpu), 1e11)) if cpu is not None and (cpu or virtual) else row.cpu_time
-    return Job(
+    request, task = (details.request, _task(row, details)) if details else (row.request or _NO_REQUEST, _NO_TASK)
+    queues, nodes, queue_limit = _where(row, hosts)
+    node_count = None if row.master_only else len(nodes) or None
+    template = _template(row.state, row.slots, request, holder, restarts, queues, queue_limit, node_count)
+    started = None if (waiting := row.waiting) else task.started or row.started
+    job = replace(
+        template,
         id=row.id,
-        state=state,
-        name=name,
-        user=row.user or details.user,
-        group=details.group,
-        account=row.project or details.project,
-        queues=queues,
+        name=row.name,
+        user=row.user,
+        account=row.project,
         tasks=task_count(row.tasks) if row.tasks and waiting else 1,
         array_id=row.number if row.tasks else None,
-        interactive=details.interactive or name in INTERACTIVE_NAMES,
-        whole_nodes=asked.exclusive,
-        flags=(row.state,),
-        reason=reason,
-        held_by=holder if state == "held" else None,
-        holds=_holds(row, request, holder),
-        cpus=row.slots,
-        memory=asked.memory,
-        gpus=asked.gpus,
+        interactive=row.name in INTERACTIVE_NAMES,
         nodes=nodes,
-        node_count=1 if row.slots == 1 else None if row.master_only else len(nodes) or None,
-        cpus_per_node=1 if waiting else None,
-        reservation=details.reservation,
-        submitted=submitted,
-        queued=submitted,
+        submitted=row.submitted,
+        queued=row.submitted,
         started=started,
-        time_limit=asked.time or queue_limit,
-        default_limit=queue_limit is not None and asked.time in (None, queue_limit),
         # h_rt runs on while a job is suspended, and no output says for how long it was.
-        elapsed=max(now - started, _ZERO) if started else None,
+        elapsed=(now - started if started < now else _ZERO) if started else None,
         time_suspended=_ZERO if started else None,
-        restarts=restarts or 1 if "R" in row.state else restarts,
-        cpu_time=cpu_time,
-        cpu_time_partial=partial,
-        memory_used=int(resident) if resident else None,
-        memory_used_total=None if partial else int(resident or virtual or 0) or None,
-        virtual_memory_used=int(virtual) if virtual else None,
+        cpu_time=row.cpu_time,
     )
+    return _with_details(job, details, task) if details else job

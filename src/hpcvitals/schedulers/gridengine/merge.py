@@ -13,7 +13,7 @@ _QUEUE_WIDTH = 20  # At which the table of qhost -q cuts a queue's name.
 def full_names(listings: list[Listing]) -> dict[str, str]:
     """Some outputs leave out a host's domain. For each short name that fits one host only, the full one."""
     names = {name for listing in listings for name in listing.hosts}
-    names.update(host for listing in listings for row in listing.rows for _, host in row.places)
+    names |= {host for listing in listings for row in listing.rows for _, host in row.places}
     longer = defaultdict(list)
     for name in names:
         if "." in name:
@@ -51,7 +51,7 @@ def merge_rows(listings: list[Listing], full: dict[str, str]) -> list[Row]:
     rows: dict[str, Row] = {}
     waiting: set[tuple[str, str]] = set()
     for listing in listings:
-        renamed = not full.keys().isdisjoint(host for row in listing.rows for _, host in row.places)
+        renamed = not full.keys().isdisjoint([host for row in listing.rows for _, host in row.places])
         for seen in listing.rows:
             if renamed:
                 seen = replace(seen, places={(q, full.get(host, host)): n for (q, host), n in seen.places.items()})

@@ -50,8 +50,10 @@ def build_queues(hosts: dict[str, Host]) -> list[Queue]:
 
 def _state(host: Host, closed: set[str], busy: bool) -> tuple[NodeState, str | None]:
     instances = host.instances
-    if any("u" in i.state for i in instances.values()) or (host.silent and not instances):
+    if any("u" in i.state for i in instances.values()) if instances else host.silent:
         return "down", f"its execd has {'stopped reporting' if host.arch else 'never reported'}"
+    if not any(i.state or i.messages for i in instances.values()):
+        return "up", None
     if broken := {queue: i for queue, i in instances.items() if "E" in i.state or "c" in i.state}:
         said = [m for i in broken.values() for m in i.messages if not m.startswith("alarm ")]
         return "error", "; ".join(dict.fromkeys(said)) or ", ".join(
@@ -66,15 +68,17 @@ def _state(host: Host, closed: set[str], busy: bool) -> tuple[NodeState, str | N
     return "up", "; ".join(dict.fromkeys(notes)) or None
 
 
-def _node(name: str, host: Host, rows: dict[str, tuple[Row, int]], closed: set[str], placed: bool) -> Node:
+def _node(name: str, host: Host, by_job: dict[str, int], suspended: int, closed: set[str], placed: bool) -> Node:
+    """`by_job` has the slots of its jobs, and `suspended` those of the ones that are left out for that reason."""
     figures = {key: int(value) for key, value in host.figures.items()}
     cpus, load = figures.get("num_proc"), host.figures.get("load_avg")
     if load is None and cpus and "np_load_avg" in figures:
         load = round(host.figures["np_load_avg"] * cpus, 2)
-    used = host.used if host.used is not None or not placed else sum(slots for _, slots in rows.values())
+    if (used := host.used) is None and placed:
+        used = sum(by_job.values()) + suspended
     state, reason = _state(host, closed, bool(used))
     if used is not None:
-        used = max(0, used - sum(slots for row, slots in rows.values() if is_suspended(row)))
+        used = max(0, used - suspended)
     slots = host.slot_limit
     if slots is None and host.instances:
         # An orphaned instance has lost its slots, and keeps its jobs.
@@ -88,7 +92,7 @@ def _node(name: str, host: Host, rows: dict[str, tuple[Row, int]], closed: set[s
         reserved=state == "up" and any(i.reserved or not takes_jobs(i) for i in host.instances.values()),
         cpus=cpus,
         cpus_used=used,
-        cpus_by_job=tuple((job, slots) for job, (row, slots) in rows.items() if not is_suspended(row)),
+        cpus_by_job=tuple(by_job.items()),
         slots=slots,
         # Sites often give a host more slots than CPUs, so with no limit in sight its jobs are taken as allowed.
         oversubscription=max(1, math.ceil(used / cpus)) if slots is None and used and cpus else 1,
@@ -106,14 +110,19 @@ def _node(name: str, host: Host, rows: dict[str, tuple[Row, int]], closed: set[s
 
 
 def build_nodes(hosts: dict[str, Host], rows: list[Row], queues: list[Queue], everyones: bool) -> list[Node]:
-    on_host: dict[str, dict[str, tuple[Row, int]]] = defaultdict(dict)
+    on_host: dict[str, dict[str, int]] = defaultdict(dict)
+    suspended: dict[str, int] = defaultdict(int)
     placed = everyones and any(row.places for row in rows)
     for row in rows:
         if row.master_only and row.places and (row.slots or 1) > 1:
             placed = False
             continue
         for (_, name), slots in row.places.items():
-            here, key = on_host[name], row.id
-            here[key] = (row, slots + here[key][1] if key in here else slots)
+            if is_suspended(row):
+                suspended[name] += slots
+            else:
+                here, key = on_host[name], row.id
+                here[key] = here.get(key, 0) + slots
+    placed = placed and "" not in on_host and "" not in suspended
     closed = {queue.name for queue in queues if not queue.open and not queue.on_schedule}
-    return [_node(name, host, on_host[name], closed, placed and "" not in on_host) for name, host in hosts.items()]
+    return [_node(name, host, on_host[name], suspended[name], closed, placed) for name, host in hosts.items()]

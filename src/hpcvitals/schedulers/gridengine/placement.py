@@ -28,7 +28,10 @@ class Placer:
                 self._waiting_tasks[key].append(row.tasks)
         elif role == "MASTER":
             self._masters[key] = place
-            first.places = {place: 0} | first.places if first.places else {place: 0}
+            if first.places:
+                first.places = {place: 0} | first.places
+            else:
+                first.places[place] = 0
         else:
             first.places[place] = first.places.get(place, 0) + (row.slots or 1)
 
@@ -37,10 +40,10 @@ class Placer:
             self._rows[key].tasks = _fold(tasks)
         unsure = []
         for key, place in self._masters.items():
-            if self._rows[key].places[place]:
-                unsure.append((self._rows[key], place))
+            if (row := self._rows[key]).places[place]:
+                unsure.append((row, place))
             else:
-                self._rows[key].places[place] = 1
+                row.places[place] = 1
         # A MASTER row beside SLAVE rows takes a slot only under job_is_first_task. The queue's count tells.
         counted: Counter[Place] = Counter()
         for row in self._rows.values() if unsure else ():

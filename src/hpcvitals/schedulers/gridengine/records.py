@@ -18,6 +18,11 @@ _COUNTS = ("num_proc", "m_core", "m_thread", "m_gpu", "load_avg", "np_load_avg")
 _SIZES = ("mem_total", "mem_used", "swap_total")
 
 
+def is_noted(name: str, dominance: str) -> bool:
+    """Whether `Host.note` may have a use for it."""
+    return name in _COUNTS or name in _SIZES or dominance.endswith("c")
+
+
 @dataclass(slots=True)
 class Instance:
     """One queue on one host."""

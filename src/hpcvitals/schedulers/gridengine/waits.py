@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ class Waits:
     def __init__(self, hosts: dict[str, Host], queues: list[Queue], rows: list[Row], now: datetime) -> None:
         self._hosts, self._now = hosts, now
         self._queues = {queue.name: queue for queue in queues}
+        self._needs = cache(self._needs_of)
         self._offers: dict[tuple[str, ...], _Offer] = {}
         self._consumables = {name for host in hosts.values() for name in host.consumables}
         self._busy_users = {row.user for row in rows if row.places}
@@ -82,17 +84,19 @@ class Waits:
         unseen = not said and (job.user in self._busy_users or (not request.queues and len(offer.queues) > 1))
         return "other" if unseen or _FORBIDDEN.search(said) else "turn"
 
-    def explain(self, job: Job, row: Row, details: Details | None, request: Request) -> Job:
+    def _needs_of(
+        self, request: Request, time: timedelta | None
+    ) -> tuple[_Offer, tuple[str, ...], int | None, str | None]:
+        """With the offer: the queues that would take it, the memory that a host must have, and its other needs."""
         offer = self._offer(request.queues or ("*",))
-        memory = host_memory_of(request, self._consumables)
         limits = {name: queue.max_time for name in offer.queues if (queue := self._queues.get(name))}
-        too_short = {name for name, limit in limits.items() if limit and job.time_limit and job.time_limit > limit}
-        job = replace(
-            job,
-            queues=tuple(name for name in offer.queues if name not in too_short) or offer.queues,
-            memory_per_node=memory,
-            other_needs=other_needs_of(request),
-        )
+        too_short = {name for name, limit in limits.items() if limit and time and time > limit}
+        queues = tuple(name for name in offer.queues if name not in too_short) or offer.queues
+        return offer, queues, host_memory_of(request, self._consumables), other_needs_of(request)
+
+    def explain(self, job: Job, row: Row, details: Details | None, request: Request) -> Job:
+        offer, queues, memory, other_needs = self._needs(request, job.time_limit)
+        job = replace(job, queues=queues, memory_per_node=memory, other_needs=other_needs)
         if job.state != "pending":
             return job
         if memory and offer.memory and memory > offer.memory:
