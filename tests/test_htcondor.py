@@ -324,3 +324,35 @@ def test_an_environment_in_xml_is_cut_out():
 
 def test_a_job_is_kept_whatever_its_type_is_called(tmp_path):
     assert len(read_cluster(saved(tmp_path, q=[job(1, MyType="Job"), job(2, MyType="Job.")])).jobs) == 2
+
+
+def many_jobs():
+    """Several megabytes, of which only samples are looked at before reading."""
+    return [{"ClusterId": n, "JobStatus": 1, "Padding": "x" * 2000, "ProcId": 0, "ServerTime": 1} for n in range(3000)]
+
+
+@pytest.mark.parametrize("form", ["json", "long"])
+def test_a_rare_spelling_in_a_large_file_is_read(tmp_path, form):
+    ads = many_jobs()
+    for number, spelling in ((1040, "rEQUESTgpuS"), (1041, "rEQUESTgpuS"), (2100, "REQUESTGPUS")):
+        ads[number] |= {spelling: "/Expr(Seldom + 1)/" if form == "json" else "Seldom + 1", "seLDom": 2}
+    long = "".join("".join(f"{name} = {value}\n" for name, value in ad.items()) + "\n" for ad in ads)
+    (tmp_path / "q").write_text(json.dumps(ads) if form == "json" else long)
+    found = {job.id: job.gpus for job in read_cluster(tmp_path / "q").jobs if job.gpus != 0}
+    assert found == {"1040.0": 3, "1041.0": 3, "2100.0": 3}
+
+
+def test_large_json_with_ads_inside_ads_and_names_of_their_own_is_read_whole(tmp_path):
+    ads = [ad | {"Inner": [{"a": 1}] * 20, f"Own{ad['ClusterId']}": 1, 'odd"': "},{"} for ad in many_jobs()]
+    (tmp_path / "q").write_text(json.dumps(ads))
+    read = read_cluster(tmp_path / "q")
+    assert [job.id for job in read.jobs] == [f"{number}.0" for number in range(3000)]
+    assert not read.damaged_files
+
+
+def test_damage_in_the_middle_of_large_json_costs_one_ad(tmp_path):
+    text = ",\n".join(map(json.dumps, many_jobs())).replace('"ClusterId": 1500,', '"ClusterId": 1500')
+    (tmp_path / "q").write_text(f"[\n{text}\n]\n")
+    read = read_cluster(tmp_path / "q")
+    assert len(read.jobs) == 2999
+    assert "ad 1501: it is not valid JSON" in read.damaged_files[0]

@@ -123,10 +123,9 @@ def _read_ads(data: bytes, clock: Clock) -> list[Reading]:
     )
     kinds = defaultdict(list)
     for ad in ads:
-        my_type = str(ad.values.get("mytype") or "").lower()
         kind = kind_of(ad.values)
-        # `condor_status -any` has other daemons too.
-        if kind in ("jobs", "nodes") or my_type in ("", "accounting") or my_type in _TYPES:
+        my_type = "" if kind in ("jobs", "nodes") else str(ad.values.get("mytype") or "").lower()
+        if my_type in ("", "accounting") or my_type in _TYPES:  # `condor_status -any` has other daemons too.
             if not kind:
                 kind, ad.problem = _TYPES.get(my_type, opening), ad.problem or "the ad lacks its name or its state"
             kinds[kind].append(ad)

@@ -6,7 +6,9 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import Any, Literal
 
-from hpcvitals.model import Job, JobState, Outcome
+from msgspec.structs import replace
+
+from hpcvitals.model import Job, JobState, Outcome, Wait
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.htcondor.ads import Ad, each
 from hpcvitals.schedulers.htcondor.attributes import JobAd
@@ -84,14 +86,11 @@ def _other_needs(ad: JobAd) -> str | None:
     return "its own requirements" if own or ad.requiregpus is not None else None
 
 
-def _wait(ad: JobAd, clock: Clock) -> dict[str, Any]:
+def _waiting(job: Job, ad: JobAd, clock: Clock) -> Job:
     eligible = clock.time(ad.enteredcurrentstatus or ad.qdate)
     deferred = (ad.deferraltime or 0) > (ad.servertime or 0)
-    return {
-        "wait": "begin_time" if deferred else "turn",
-        "eligible": None if deferred else eligible,
-        "other_needs": _other_needs(ad),
-    }
+    wait: Wait = "begin_time" if deferred else "turn"
+    return replace(job, wait=wait, eligible=None if deferred else eligible, other_needs=_other_needs(ad))
 
 
 def _machines(slots: str) -> tuple[str, ...]:
@@ -100,9 +99,8 @@ def _machines(slots: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(slot.rpartition("@")[2].strip() for slot in slots.split(",") if slot))
 
 
-def _run(ad: JobAd, state: JobState, clock: Clock) -> dict[str, Any]:
-    """The job's latest run."""
-    start, over = ad.jobcurrentstartdate, state == "ended"
+def _with_latest_run(job: Job, ad: JobAd, clock: Clock) -> Job:
+    start, state, over = ad.jobcurrentstartdate, job.state, job.state == "ended"
     hosts = ad.remotehosts or ad.remotehost or (ad.lastremotehost if over else None) or ""
     suspended = ad.cumulativesuspensiontime or 0
     if over:
@@ -120,18 +118,24 @@ def _run(ad: JobAd, state: JobState, clock: Clock) -> dict[str, Any]:
     cpu = (ad.remoteusercpu or 0) + (ad.remotesyscpu or 0)
     measured = start and ad.remoteusercpu is not None and (cpu or memory) and ad.jobuniverse not in _OFF_THE_POOL
     spread = (ad.minhosts or 1) > 1
-    return {
-        "nodes": _machines(hosts),
-        "started": clock.past(start),
-        "ended": clock.past(end if over else ad.enteredcurrentstatus if state == "exiting" else None),
-        "elapsed": _span(None if wall is None else wall - suspended),
-        "time_suspended": _span(suspended),
-        "cpu_time": _span(cpu) if measured else None,
-        "cpu_time_partial": spread,
-        "memory_used": memory,
-        "memory_used_total": None if spread else memory,
-        "virtual_memory_used": (_amount(ad.imagesize_raw, KIB) or None) if memory else None,
-    }
+    allowed = job.memory
+    if allowed == _DEFAULT_MEMORY and (memory or 0) > allowed:  # It named no amount, and may use its slot's.
+        allowed = max(allowed, _amount(ad.memoryprovisioned, MIB) or 0)
+    return replace(
+        job,
+        memory=allowed,
+        memory_per_node=allowed,
+        nodes=_machines(hosts),
+        started=clock.past(start),
+        ended=clock.past(end if over else ad.enteredcurrentstatus) if over or state == "exiting" else None,
+        elapsed=_span(None if wall is None else wall - suspended),
+        time_suspended=_span(suspended),
+        cpu_time=_span(cpu) if measured else None,
+        cpu_time_partial=spread,
+        memory_used=memory,
+        memory_used_total=None if spread else memory,
+        virtual_memory_used=(_amount(ad.imagesize_raw, KIB) or None) if memory else None,
+    )
 
 
 def _was_preempted(ad: JobAd, starts: int) -> bool:
@@ -151,58 +155,61 @@ def _outcome(ad: JobAd, status: int | None) -> dict[str, Any]:
     return {"outcome": "unknown" if code is None else "failed" if code else "completed", "exit_code": code}
 
 
+@lru_cache(maxsize=4096)
+def _template(status: int, universe: int | None, flocks: bool, hosts: int, *requests: float | None) -> Job:
+    """What many jobs have in common. Copying it takes a fraction of the time that working it out does."""
+    state, word = STATES[status]
+    cpus, memory, gpus = map(_amount, requests, (1, MIB, 1))
+    return Job(
+        id="",
+        state=state,
+        flags=(word,),
+        universe=universe,
+        queues=() if state == "pending" and (universe in _OFF_THE_POOL or flocks) else (POOL,),
+        cpus=cpus,
+        memory=memory,
+        gpus=gpus,
+        node_count=1 if hosts == 1 else None,  # Several slots may share a machine.
+        cpus_per_node=cpus,
+        memory_per_node=memory,
+        gpus_per_node=gpus,
+    )
+
+
 def _job(whole: Ad, clock: Clock) -> Job:
     ad = whole.typed(JobAd)
     identity, status = _identity(ad), ad.jobstatus
     if status not in STATES:
         raise ValueError(f"job {identity} has no known JobStatus")
-    state, word = STATES[status]
-    owner = ad.owner or (ad.user or "").partition("@")[0] or None
     clock.past(ad.servertime or ad.enteredcurrentstatus)
-    if state == "pending":
-        details = _wait(ad, clock)
-    elif state == "held":
-        code = ad.holdreasoncode
-        reason = ad.holdreason or (None if code is None else f"hold code {code}")
-        details = {"held_by": _holder(ad, owner), "reason": reason}
-    else:
-        details = _run(ad, state, clock) | (_outcome(ad, status) if state == "ended" else {})
-    cpus, memory = _amount(ad.requestcpus), _amount(ad.requestmemory, MIB)
-    if memory == _DEFAULT_MEMORY and (details.get("memory_used") or 0) > memory:
-        memory = max(memory, _amount(ad.memoryprovisioned, MIB) or 0)  # It named no amount, and may use its slot's.
-    gpus = 0 if whole.values.get("requestgpus") is None else _amount(ad.requestgpus)
-    universe, starts = ad.jobuniverse, ad.numjobstarts
-    submitted = clock.past(ad.qdate)
-    elsewhere = state == "pending" and (universe in _OFF_THE_POOL or ad.flockto)
-    return Job(
+    gpus = 0 if whole.values.get("requestgpus") is None else ad.requestgpus
+    starts, submitted = ad.numjobstarts, clock.past(ad.qdate)
+    job = replace(
+        _template(status, ad.jobuniverse, bool(ad.flockto), ad.minhosts or 1, ad.requestcpus, ad.requestmemory, gpus),
         id=identity,
-        state=state,
-        flags=(word,),
         name=ad.jobbatchname or (ad.cmd or "").rpartition("/")[2] or None,
-        user=owner,
+        user=ad.owner or (ad.user or "").partition("@")[0] or None,
         group=ad.acctgroup or None,
         account=ad.projectname or None,
         submit_host=identity.rpartition("#")[0] or None,
         aliases=(ad.remotehost,) if ad.remotehost else (),
-        universe=universe,
-        queues=() if elsewhere else (POOL,),
-        cpus=cpus,
-        memory=memory,
-        gpus=gpus,
         disk=_amount(ad.requestdisk, KIB),
-        node_count=1 if (ad.minhosts or 1) == 1 else None,  # Several slots may share a machine.
-        cpus_per_node=cpus,
-        memory_per_node=memory,
-        gpus_per_node=gpus,
         interactive=bool(ad.interactivejob),
         preemptible=_was_preempted(ad, starts or 0),
         holds=ad.holdreason or ad.lastholdreason or None,
         submitted=submitted,
         queued=submitted,
-        time_limit=_span(ad.allowedjobduration or None),
         restarts=None if starts is None else max(starts - 1, 0),
-        **details,
     )
+    if ad.allowedjobduration:
+        job = replace(job, time_limit=_span(ad.allowedjobduration))
+    if job.state == "pending":
+        return _waiting(job, ad, clock)
+    if job.state == "held":
+        reason = ad.holdreason or (None if ad.holdreasoncode is None else f"hold code {ad.holdreasoncode}")
+        return replace(job, held_by=_holder(ad, job.user), reason=reason)
+    job = _with_latest_run(job, ad, clock)
+    return replace(job, **_outcome(ad, status)) if job.state == "ended" else job
 
 
 def read_jobs(ads: list[Ad], source: str, clock: Clock) -> Reading:

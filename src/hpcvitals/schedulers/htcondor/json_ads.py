@@ -3,11 +3,12 @@
 import json
 import re
 from functools import cached_property
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
 from hpcvitals.schedulers.htcondor.ads import Ad, ad_of
+from hpcvitals.schedulers.htcondor.json_projection import projected
 from hpcvitals.schedulers.htcondor.projection import projection_of, sample_of
 from hpcvitals.schedulers.interface import Damaged
 
@@ -34,13 +35,8 @@ class _Array:
 
 
 def _projected(data: bytes, start: int, end: int) -> list[Ad]:
-    names, spellings = projection_of(sample_of(data))
-    wanted = TypedDict("wanted", dict.fromkeys(spellings, Any), total=False)  # type: ignore[misc]
-    array, name_of = _Array(view := memoryview(data)[start:end], names), spellings.__getitem__
-    ads: list[Any] = msgspec.json.decode(view, type=list[wanted])
-    for index, record in enumerate(ads):  # In place, so that only one copy is held.
-        ads[index] = Ad(dict(zip(map(name_of, record), record.values(), strict=False)), array, index)
-    return ads
+    array = _Array(view := memoryview(data)[start:end], projection_of(sample_of(data)))
+    return [Ad(values, array, index) for index, values in enumerate(projected(view, array.names))]
 
 
 def _one_by_one(text: str, source: str) -> list[Ad]:

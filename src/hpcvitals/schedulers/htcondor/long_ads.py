@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from itertools import groupby
 from sys import intern
 from typing import Any
@@ -30,12 +31,17 @@ def _value(text: str) -> Any:
             return text[1:-1]
         if string := _STRING.fullmatch(text):
             return string[1].replace('\\"', '"')  # This syntax escapes nothing else.
+    elif (unsigned := text.lstrip("-"))[:1].isdigit():
+        with suppress(ValueError):
+            return int(text) if unsigned.isdigit() else float(text)
     elif text.lower() in _WORDS:
         return _WORDS[text.lower()]
-    elif text.lstrip("-")[:1].isdigit():
-        with suppress(ValueError):
-            return int(text) if text.lstrip("-").isdigit() else float(text)
     return f"/Expr({text})/"
+
+
+@lru_cache(maxsize=4096)
+def _name(spelling: bytes) -> str:
+    return intern(spelling.decode("utf-8", "replace").lower())
 
 
 class _Attributes(dict[bytes, tuple[str, Any]]):
@@ -44,20 +50,26 @@ class _Attributes(dict[bytes, tuple[str, Any]]):
     def __missing__(self, line: bytes) -> tuple[str, Any]:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
-        name, _, text = line.decode("utf-8", "replace").partition(" = ")
-        attribute = self[line] = (
-            intern(name.lower()),
-            int(text) if text.isdecimal() and len(text) < 20 else _value(text.strip()),
-        )
+        name, _, text = line.partition(b" = ")
+        value = int(text) if text.isdigit() and len(text) < 20 else _value(text.decode("utf-8", "replace").strip())
+        attribute = self[line] = _name(name), value
         return attribute
 
 
-def _any_of(words: list[str]) -> str:
-    """A pattern that tests each letter once, where plain alternatives would try every word at every line."""
+def _any_of(words: list[str], forks: int = 2) -> str:
+    """A pattern that tests each letter once, where plain alternatives would try every word at every line.
+
+    It ignores case. The first `forks` choices spell out both cases, since only exact letters are passed over quickly.
+    """
     if len(words) == 1:
-        return words[0]
-    branches = [first + _any_of([w[1:] for w in group]) for first, group in groupby(sorted(words), lambda w: w[0])]
-    return f"(?:{'|'.join(branches)})" if len(branches) > 1 else branches[0]
+        return f"(?i:{words[0]})"
+    groups = {first: [word[1:] for word in group] for first, group in groupby(sorted(words), lambda word: word[0])}
+    if len(groups) == 1:
+        return f"(?i:{words[0][0]}){_any_of(groups[words[0][0]], forks)}"
+    rests = {first: _any_of(group, max(forks - 1, 0)) for first, group in groups.items()}
+    if forks:
+        rests = {first.upper(): rest for first, rest in rests.items()} | rests
+    return f"(?{'' if forks else 'i'}:{'|'.join(first + rest for first, rest in rests.items())})"
 
 
 class _Text:
@@ -65,8 +77,8 @@ class _Text:
         self._data, self._lines, self._attribute = data, Lines(data), _Attributes().__getitem__
         self._spans: list[tuple[int, int]] = []
         self._flawed = bool(_NO_ATTRIBUTE.search(sample))
-        self.names, spellings = projection_of(sample)
-        words = [f"{spelling} = " for spelling in spellings if len(spelling) < 100] or ["MyType = "]
+        self.names = {name for name in projection_of(sample) if len(name) < 100 and name.isascii()}
+        words = [f"{name} = " for name in self.names]
         self._wanted = re.compile(rf"\n({_any_of(words)}.*)".encode())
 
     def ad(self, start: int, end: int) -> Ad:

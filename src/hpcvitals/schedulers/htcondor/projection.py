@@ -8,20 +8,6 @@ from hpcvitals.schedulers.htcondor.expressions import references
 _KIND_MARKS = {"mytype", "name1", "accumulatedusage1"}
 _WINDOWS, _WINDOW = 48, 32768
 _PAIR = re.compile(r'\n[ \t]*(\w+) = (.*)|"(\w+)"\s*:\s*(?:"\\?/Expr(\((?:[^"\\]|\\.)*))?')
-# Attributes that only some ads have, and that a sample can miss. The others are spelt alike in all ads.
-_RARE_IN_JOBS = (
-    "AcctGroup AllowedJobDuration CompletionDate ConcurrencyLimits DeferralTime ExitCode ExitSignal FlockTo HoldReason "
-    "HoldReasonCode InteractiveJob JobBatchName LastHoldReason LastHoldReasonCode LastJobStatus LastRemoteHost "
-    "LastRemoteWallClockTime LastVacateTime NiceUser NumHolds NumShadowExceptions NumVacates ProjectName RemoveReason "
-    "RemoteHosts RequestGPUs RequestGpus Requestgpus RequestCPUs RequireGPUs RemoteHost JobCurrentStartDate "
-    "MemoryUsage MemoryProvisioned ResidentSetSize ResidentSetSize_RAW ImageSize_RAW GlobalJobId ClusterId ProcId "
-    "JobStatus Owner"
-)
-_RARE_IN_SLOTS = (
-    "Absent Offline Draining DrainReason LastDrainStartTime BackfillSlot DynamicSlot PartitionableSlot GlobalJobId "
-    "GPUs Gpus TotalGPUs TotalGpus TotalSlotGPUs TotalSlotGpus GPUs_DeviceName CUDADeviceName NumDynamicSlotsTime "
-    "Start START Name Machine State Cpus"
-)
 
 
 def sample_of(data: bytes) -> str:
@@ -33,13 +19,11 @@ def sample_of(data: bytes) -> str:
     return "\n" + data.decode(errors="replace")
 
 
-def projection_of(sample: str) -> tuple[set[str], dict[str, str]]:
-    """The names to read, with those that their expressions refer to; and for each spelling, its name."""
+def projection_of(sample: str) -> set[str]:
+    """The names to read, with those that their expressions refer to. One that the sample misses is read on demand."""
     seen: dict[str, set[str]] = {}
-    spellings = set()
     for long_name, value, json_name, expression in set(_PAIR.findall(sample)):
-        spellings.add(spelling := long_name or json_name)
-        seen.setdefault(spelling.lower(), set()).add(value or expression.replace('\\"', '"'))
+        seen.setdefault((long_name or json_name).lower(), set()).add(value or expression.replace('\\"', '"'))
     names: set[str] = set()
     waiting = [*_KIND_MARKS, *SAVED_ONLY, *(name for kind in PROJECTIONS.values() for name in kind)]
     while waiting:
@@ -47,6 +31,4 @@ def projection_of(sample: str) -> tuple[set[str], dict[str, str]]:
             names.add(name)
             if name not in UNEVALUATED:
                 waiting += [other for text in seen.get(name, ()) for other in references(text)]
-    spellings.update(_RARE_IN_JOBS.split() if "jobstatus" in seen else ())
-    spellings.update(_RARE_IN_SLOTS.split() if "machine" in seen else ())
-    return names, {spelling: spelling.lower() for spelling in sorted(spellings) if spelling.lower() in names}
+    return names
