@@ -233,3 +233,10 @@ def test_scrubbing_takes_a_value_of_several_lines_and_keeps_positions():
     text = b"job_number: 1\nenv_list:    KEY=begin\nhunter2\nend\nscript_file:    run\n"
     assert GRIDENGINE.scrub(text) == b"job_number: 1\nenv_list:\nscript_file:    run\n"
     assert GRIDENGINE.scrub(recorded("qstat_j.xml")).count(b"\n") == recorded("qstat_j.xml").count(b"\n")
+
+
+def test_qhost_rows_read_alike_in_the_usual_layout_and_in_another(tmp_path):
+    read, data = reader(tmp_path), recorded("qhost_j_q_F.xml")
+    usual, other = read(data), read(data.replace(b"<jobvalue ", b"<jobvalue  "))
+    assert any(job.array_id for job in usual.jobs)
+    assert (usual.nodes, usual.jobs) == (other.nodes, other.jobs)
