@@ -137,10 +137,11 @@ def _read(form: str, text: str, output: Output, clock: Clock) -> Sequence[Readin
 def read(output: Output, clock: Clock) -> list[Reading]:
     if failed := failures.failed(output):
         return failed
-    if not output.stdout.strip() and output.source in _MAY_BE_EMPTY:
+    empty = not output.stdout or output.stdout.isspace()
+    if empty and output.source in _MAY_BE_EMPTY:
         return [Reading(output.source)]
     if not (form := form_of(output.stdout)):
-        raise Damaged("is not PBS output that hpcvitals recognises" if output.stdout.strip() else "is empty")
+        raise Damaged("is empty" if empty else "is not PBS output that hpcvitals recognises")
     readings: list[Reading] = [*_read(form, output.stdout.decode(errors="replace"), output, clock)]
     if output.source == "accounting" and readings[0].source == "jobs":  # A wrapper round qstat -x.
         ended = [job for reading in readings for job in reading.jobs if job.state == "ended"]

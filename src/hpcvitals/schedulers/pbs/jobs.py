@@ -2,22 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from datetime import timedelta
-from typing import Any
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from hpcvitals.model import Job
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.pbs import job_states
-from hpcvitals.schedulers.pbs.reading import PbsReading
+from hpcvitals.schedulers.pbs.reading import Holding, PbsReading
 from hpcvitals.schedulers.pbs.request import request
 from hpcvitals.schedulers.pbs_family import usage, values
+from hpcvitals.schedulers.pbs_family.alike import once_for_each
 from hpcvitals.schedulers.pbs_family.records import Record, each
 
 _DELETED = "91"
-_FOR_PLACEMENT = ("exec_vnode", "resources_released")
+_NO_TIME = timedelta()
+_WAITING = ("pending", "held")
 _NEVER = re.compile(r"^Can Never Run:\s*", re.IGNORECASE)
 _SPAN = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?")
 
@@ -30,117 +31,141 @@ def _waiting_tasks(said: dict[str, str]) -> int | None:
     return int(queued[1]) if queued else None
 
 
-def _waiting(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
-    letter, comment, queue = said["job_state"], said.get("comment", "").strip(), said.get("queue", "")
-    asked = request(said.get("Resource_List.select"))
-    reservation = queue if job_states.RESERVATION_QUEUE.fullmatch(queue) else None
+@once_for_each(
+    *("job_state", "queue", "Hold_Types", "run_count", *usage.MANNER_KEYS),
+    *(f"Resource_List.{key}" for key in ("select", "place", "nodect", "ncpus", "mem", "ngpus", "walltime")),
+)
+def _kind(said: Mapping[str, str]) -> Job:
+    """What a job has in common with all that ask for the same and are in the same state."""
+    letter = said["job_state"].strip().upper()
+    if letter not in job_states.STATES:
+        raise ValueError(f"{letter} is not a job state")
+    manner, runs = usage.manner(said), values.number(said.get("run_count"))
+    job = Job(
+        id="",
+        state=job_states.STATES[letter],
+        queues=(said["queue"],) if said.get("queue") else (),
+        flags=(letter,),
+        holds=values.holds(said.get("Hold_Types")),
+        interactive=manner.interactive,
+        preemptible=manner.preemptible,
+        whole_nodes=manner.whole_nodes,
+        time_limit=values.duration(said.get("Resource_List.walltime")),
+        restarts=None if runs is None else max(runs - 1, 0),
+    )
+    return _with_request(job, said) if job.state in _WAITING else job
+
+
+def _with_request(job: Job, said: Mapping[str, str]) -> Job:
+    asked, queue = request(said.get("Resource_List.select")), said.get("queue", "")
     group = [part for part in said.get("Resource_List.place", "").split(":") if part.startswith("group=")]
-    fields: dict[str, Any] = {
-        "reason": comment or None,
-        "tasks": _waiting_tasks(said) if name.endswith("[]") else 1,
-        "node_count": asked.chunks or values.number(said.get("Resource_List.nodect")),
-        "cpus": values.number(said.get("Resource_List.ncpus")),
-        "memory": values.size(said.get("Resource_List.mem")),
-        "gpus": values.number(said.get("Resource_List.ngpus")),
-        "cpus_per_node": asked.cpus,
-        "memory_per_node": asked.memory,
-        "gpus_per_node": asked.gpus,
-        "required_nodes": asked.nodes,
-        "other_needs": ",".join((*asked.others, *group)) or None,
-        "reservation": reservation,
-        "planned_nodes": tuple(values.exec_vnode(said.get("estimated.exec_vnode"))),
-    }
+    return replace(
+        job,
+        node_count=asked.chunks or values.number(said.get("Resource_List.nodect")),
+        cpus=values.number(said.get("Resource_List.ncpus")),
+        memory=values.size(said.get("Resource_List.mem")),
+        gpus=values.number(said.get("Resource_List.ngpus")),
+        cpus_per_node=asked.cpus,
+        memory_per_node=asked.memory,
+        gpus_per_node=asked.gpus,
+        required_nodes=asked.nodes,
+        other_needs=",".join((*asked.others, *group)) or None,
+        reservation=queue if job_states.RESERVATION_QUEUE.fullmatch(queue) else None,
+    )
+
+
+def _waiting(job: Job, said: dict[str, str], clock: Clock) -> Job:
+    letter, comment = job.flags[0], said.get("comment", "").strip()
+    job = replace(
+        job,
+        reason=comment or None,
+        tasks=_waiting_tasks(said) if job.id.endswith("[]") else 1,
+        planned_nodes=tuple(values.exec_vnode(said.get("estimated.exec_vnode"))),
+    )
     if letter == "H" and job_states.awaits_dependency(said):
-        return fields | {"state": "pending", "wait": "dependency", "reason": said.get("depend")}
+        return replace(job, state="pending", wait="dependency", reason=said.get("depend"))
     if letter == "H":
-        return fields | {"held_by": job_states.holder(said)}
+        return replace(job, held_by=job_states.holder(said))
     if letter == "W":
-        return fields | {"wait": "begin_time", "eligible": values.time(said.get("Execution_Time"), clock)}
+        return replace(job, wait="begin_time", eligible=values.time(said.get("Execution_Time"), clock))
     wait = "other" if letter == "T" else job_states.wait_in(comment)
     if wait == "never":
-        fields["obstacle"] = _NEVER.sub("", comment)
-    elif reservation:
+        return replace(job, wait=wait, obstacle=_NEVER.sub("", comment))
+    if job.reservation:
         wait = "reservation"
     elif wait == "turn" and letter == "B" and "max_run_subjobs" in said:
         wait = "limit"
-    return fields | {"wait": wait}
+    return replace(job, wait=wait)
 
 
-def _begun(name: str, said: dict[str, str], clock: Clock) -> dict[str, Any]:
-    letter = said["job_state"]
-    vnodes = values.exec_vnode(said.get("exec_vnode"))
+def _begun(
+    job: Job, said: dict[str, str], vnodes: dict[str, values.Held], changed: datetime | None, clock: Clock
+) -> Job:
     hosts = values.exec_host(said.get("exec_host"))
     elapsed = values.duration(said.get("resources_used.walltime"))
-    started = values.past(said.get("stime"), clock, plus=elapsed)
-    changed = values.past(said.get("mtime"), clock)
+    started = values.past(said.get("stime"), clock, elapsed)
     held = values.total(vnodes.values())
     used = usage.used(said, elapsed, held.cpus, hosts)
-    fields: dict[str, Any] = {
-        "nodes": tuple(vnodes or hosts),
-        "node_count": len(hosts or vnodes) or None,
-        "started": started,
-        "elapsed": elapsed,
-        "cpu_time": used.cpu_time,
-        "cpu_time_partial": used.cpu_time_partial,
-        "memory_used": used.memory,
-        "memory_used_total": used.memory_total,
-        "virtual_memory_used": used.virtual_memory,
-        "cpus": held.cpus or values.number(said.get("Resource_List.ncpus")),
-        "memory": held.memory or values.size(said.get("Resource_List.mem")),
-        "gpus": held.gpus or values.number(said.get("Resource_List.ngpus")),
-    }
-    if letter in "RSU":
-        # The used walltime stands still in suspension, and mtime is when it was last brought up to date.
-        lost = changed - started - elapsed if changed and started and elapsed is not None else timedelta()
-        fields["time_suspended"] = max(lost, timedelta())
-        return fields
-    fields["ended"] = values.past(said.get("obittime"), clock) or changed
-    if letter == "E":
-        return fields
+    over = job.state in ("exiting", "ended")
+    # The used walltime stands still in suspension, and mtime is when it was last brought up to date.
+    lost = changed - started - elapsed if changed and started and elapsed is not None else _NO_TIME
+    return replace(
+        job,
+        nodes=tuple(vnodes or hosts),
+        node_count=len(hosts or vnodes) or None,
+        started=started,
+        ended=values.past(said.get("obittime"), clock) or changed if over else None,
+        elapsed=elapsed,
+        time_suspended=None if over else max(lost, _NO_TIME),
+        cpu_time=used.cpu_time,
+        cpu_time_partial=used.cpu_time_partial,
+        memory_used=used.memory,
+        memory_used_total=used.memory_total,
+        virtual_memory_used=used.virtual_memory,
+        cpus=held.cpus or values.number(said.get("Resource_List.ncpus")),
+        memory=held.memory or values.size(said.get("Resource_List.mem")),
+        gpus=held.gpus or values.number(said.get("Resource_List.ngpus")),
+    )
+
+
+def _with_outcome(job: Job, said: dict[str, str]) -> Job:
     status = values.number(said.get("Exit_status"))
-    limit = values.duration(said.get("Resource_List.walltime"))
     ending = values.ending(
         status,
         job_states.EXIT_CODES,
-        ran=bool(started or vnodes or hosts) or (status is not None and said.get("substate") != _DELETED),
-        deleted=said.get("substate") == _DELETED or (name.endswith("[]") and status == 2),
-        overran=bool(limit and elapsed and elapsed >= limit),
+        ran=bool(job.started or job.nodes) or (status is not None and said.get("substate") != _DELETED),
+        deleted=said.get("substate") == _DELETED or (job.id.endswith("[]") and status == 2),
+        overran=bool(job.time_limit and job.elapsed and job.elapsed >= job.time_limit),
     )
-    return fields | ending._asdict() | {"lost_on": values.lost_on(ending, fields["nodes"])}
+    return replace(job, **ending._asdict(), lost_on=values.lost_on(ending, job.nodes))
 
 
-def _job(record: Record, clock: Clock) -> Job:
+def _job(record: Record, clock: Clock, holdings: dict[str, Holding]) -> Job:
     said, name = record.attributes, values.job_id(record.name)
-    letter = said["job_state"] = said["job_state"].strip().upper()
-    if letter not in job_states.STATES:
-        raise ValueError(f"{letter} is not a job state")
-    state = job_states.STATES[letter]
-    manner = usage.manner(said)
-    project, runs = said.get("project"), values.number(said.get("run_count"))
-    fields: dict[str, Any] = {
-        "id": name,
-        "state": state,
-        "name": said.get("Job_Name"),
-        "user": said.get("euser") or values.owner(said.get("Job_Owner")),
-        "group": said.get("egroup") or values.owner(said.get("group_list", "").partition(",")[0]),
-        "account": said.get("Account_Name") or (None if project == "_pbs_project_default" else project),
-        "submit_host": (said.get("Submit_Host") or said.get("Job_Owner", "")).rpartition("@")[2] or None,
-        "queues": (said["queue"],) if said.get("queue") else (),
-        "array_id": values.array_id(name),
-        "flags": (letter,),
-        "holds": values.holds(said.get("Hold_Types")),
-        "interactive": manner.interactive,
-        "preemptible": manner.preemptible,
-        "whole_nodes": manner.whole_nodes,
-        "submitted": values.past(said.get("ctime") or said.get("qtime"), clock),
-        "queued": values.past(said.get("qtime"), clock),
-        "eligible": values.past(said.get("etime"), clock),
-        "time_limit": values.duration(said.get("Resource_List.walltime")),
-        "restarts": None if runs is None else max(runs - 1, 0),
-    }
-    values.past(said.get("mtime"), clock)
-    fields |= (_waiting if state in ("pending", "held") else _begun)(name, said, clock)
-    return Job(**fields)
+    project = said.get("project")
+    job = replace(
+        _kind(said),
+        id=name,
+        name=said.get("Job_Name"),
+        user=said.get("euser") or values.owner(said.get("Job_Owner")),
+        group=said.get("egroup") or values.owner(said.get("group_list", "").partition(",")[0]),
+        account=said.get("Account_Name") or (None if project == "_pbs_project_default" else project),
+        submit_host=(said.get("Submit_Host") or said.get("Job_Owner", "")).rpartition("@")[2] or None,
+        array_id=values.array_id(name),
+        submitted=values.past(said.get("ctime") or said.get("qtime"), clock),
+        queued=values.past(said.get("qtime"), clock),
+        eligible=values.past(said.get("etime"), clock),
+    )
+    changed = values.past(said.get("mtime"), clock)
+    if job.state in _WAITING:
+        return _waiting(job, said, clock)
+    vnodes = values.exec_vnode(said.get("exec_vnode"))
+    job = _begun(job, said, vnodes, changed, clock)
+    if job.state == "ended":
+        job = _with_outcome(job, said)
+    if job.nodes:
+        holdings[name] = Holding(vnodes, said.get("resources_released"))
+    return job
 
 
 def fold_arrays(jobs: list[Job]) -> list[Job]:
@@ -155,7 +180,7 @@ def fold_arrays(jobs: list[Job]) -> list[Job]:
             tasks = waiting[job.id] if job.tasks is None and job.id in expanded else job.tasks
             if not (job.id in expanded if job.state == "ended" else tasks == 0 and job.state == "pending"):
                 folded.append(replace(job, tasks=tasks or None))
-        elif not job.array_id or job.state not in ("pending", "held"):
+        elif not job.array_id or job.state not in _WAITING:
             folded.append(job)
         elif job.state == "held":
             if job.array_id not in parents or job.held_by == "system":
@@ -168,14 +193,8 @@ def fold_arrays(jobs: list[Job]) -> list[Job]:
 
 def read_jobs(records: Iterable[Record], clock: Clock) -> list[PbsReading]:
     reading = PbsReading("jobs")
-
-    def build(record: Record) -> Job:
-        job, said = _job(record, clock), record.attributes
-        if job.nodes:
-            reading.attributes[job.id] = {key: said[key] for key in _FOR_PLACEMENT if key in said}
-        return job
-
-    listed = each((r for r in records if r.attributes.get("job_state") != "M"), build, reading.unreadable)
+    here = (record for record in records if record.attributes.get("job_state") != "M")
+    listed = each(here, lambda record: _job(record, clock, reading.holdings), reading.unreadable)
     expanded = {job.array_id for job in listed if job.array_id != job.id}
     if any(job.flags == ("B",) and job.id not in expanded for job in listed):
         reading.detail = "the running subjobs of arrays are left out; save `qstat -f -t` instead"

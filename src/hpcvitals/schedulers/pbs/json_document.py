@@ -126,8 +126,8 @@ def streamed(text: str, unreadable: list[str]) -> tuple[dict[str, Any], Iterator
 
 def _each_record(text: str, at: int, closing: str, unreadable: list[str]) -> Iterator[Record]:
     line = text.count("\n", 0, at) + 2
-    while (end := text.find(closing, at)) >= 0:
-        piece = "{" + text[at : (at := end + len(closing))].lstrip(",") + "}"
+    for end in re.compile(f"}}(?<={closing})").finditer(text, at):  # Braces are far fewer than lines.
+        piece = "{" + text[at : (at := end.end())].lstrip(",") + "}"
         try:
             found = _decoded(piece)
         except (ValueError, RecursionError):

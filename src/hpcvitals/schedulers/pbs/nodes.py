@@ -1,7 +1,6 @@
 """`pbsnodes -av`: each vnode is a node."""
 
 import re
-from collections import Counter
 
 from msgspec.structs import replace
 
@@ -16,7 +15,7 @@ _DOWN = {"down", "state-unknown", "stale", "unresolvable"}
 _STARTING = {"provisioning", "wait-provisioning", "initializing"}
 _AVAILABLE = "resources_available."
 _NO_FEATURES = {"arch", "host", "vnode"}
-_JOB_OF_SLOT = re.compile(r"(?<![^,\s])([^,/\s]++)/")
+_SLOTS_OF_A_JOB = re.compile(r"(?<![^,\s])(([^,/\s]++)/[0-9]*+(?:, \2/[0-9]*+)*+)")
 _AMOUNT = re.compile(r"[\d.]+[kmgtp]?[bw]?|@.*", re.IGNORECASE)
 
 
@@ -50,7 +49,9 @@ def _features(said: dict[str, str]) -> tuple[str, ...]:
 
 def _cpus_by_job(jobs: str) -> tuple[tuple[str, int], ...]:
     """Text has `job/cpu` for each CPU. JSON has only ids."""
-    slots = Counter(_JOB_OF_SLOT.findall(jobs))
+    slots: dict[str, int] = {}
+    for run, name in _SLOTS_OF_A_JOB.findall(jobs) if "/" in jobs else ():
+        slots[name] = slots.get(name, 0) + run.count("/")
     return tuple((values.job_id(name), cpus) for name, cpus in slots.items())
 
 

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from hpcvitals.model import Job, Node
 from hpcvitals.schedulers.interface import Draft
-from hpcvitals.schedulers.pbs.reading import PbsReading
-from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs.reading import Holding, PbsReading
 
 Attributes = dict[str, dict[str, str]]
 
@@ -81,17 +80,20 @@ def mark_maintenance(draft: Draft) -> None:
 
 def fill_jobs_on_nodes(draft: Draft) -> None:
     """The totals stay the server's, which count a running reservation once and not its jobs again."""
-    said = _attributes(draft, "jobs")
+    holdings: dict[str, Holding] = {}
+    for reading in reversed(draft.readings):
+        holdings |= reading.holdings if isinstance(reading, PbsReading) else {}
     holders: dict[str, dict[str, int]] = defaultdict(dict)
     for reading in draft.readings:
         for node in reading.nodes if not (isinstance(reading, PbsReading) and reading.summed) else ():
             holders[node.name].update(node.cpus_by_job)
     suspended: dict[str, int] = defaultdict(int)
     for job in draft.jobs:
-        if job.state in ("running", "exiting") and job.id in said:
-            for name, held in values.exec_vnode(said[job.id].get("exec_vnode")).items():
+        holding = holdings.get(job.id)
+        if holding and job.state in ("running", "exiting"):
+            for name, held in holding.vnodes.items():
                 holders[name][job.id] = held.cpus
-        elif job.state == "suspended" and "mem=" in said.get(job.id, {}).get("resources_released", "mem="):
+        elif job.state == "suspended" and (not holding or holding.released is None or "mem=" in holding.released):
             for name in job.nodes:
                 suspended[name] += (job.memory or 0) // len(job.nodes)
 

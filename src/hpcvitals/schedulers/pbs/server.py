@@ -19,7 +19,7 @@ _SHARE = re.compile(
 def read_server(records: list[Record]) -> list[PbsReading]:
     if not records or "server_state" not in records[0].attributes:
         raise Damaged("does not give the server's state", "services")
-    name, said, _ = records[0]
+    name, said = records[0].name, records[0].attributes
     scheduling = values.flag(said.get("scheduling"))
     service = Service(
         name=SERVER,
@@ -54,8 +54,8 @@ def _queue(record: Record) -> Queue:
 def read_queues(records: list[Record]) -> PbsReading:
     reading = PbsReading("queues", attributes={record.name: record.attributes for record in records})
     reading.queues = each(records, _queue, reading.unreadable)
-    for name, said, _ in records:
-        reading.facts |= limit_facts(name, said)
+    for record in records:
+        reading.facts |= limit_facts(record.name, record.attributes)
     return reading
 
 

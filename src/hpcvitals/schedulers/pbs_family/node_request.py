@@ -1,14 +1,15 @@
 """What a job asks for with `nodes=` and `procs=`, as Torque's jobs do."""
 
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family.alike import once_for_each
 
 _MODES = ("shared", "exclusive", "exclusive_thread", "exclusive_process", "default", "reseterr")
 _UNCOUNTED = ("software", "gres", "host", "hostlist", "partition", "flags", "advres", "file", "arch", "opsys")
 _RESOURCES = ("nodes", "procs", "ncpus", "gpus", "feature", *_UNCOUNTED)
-_KEYS = ("req_information.task_count.0", *(f"Resource_List.{key}" for key in _RESOURCES))
+REQUEST_KEYS = ("req_information.task_count.0", *(f"Resource_List.{key}" for key in _RESOURCES))
 
 
 class Chunk(NamedTuple):
@@ -46,13 +47,8 @@ def _chunks(text: str) -> tuple[Chunk, ...]:
     return tuple(chunks)
 
 
-def request_of(said: dict[str, str]) -> Request:
-    return _request(tuple(map(said.get, _KEYS)))
-
-
-@lru_cache(maxsize=4096)
-def _request(given: tuple[str | None, ...]) -> Request:
-    said = {key: value for key, value in zip(_KEYS, given, strict=True) if value is not None}
+@once_for_each(*REQUEST_KEYS)
+def request_of(said: Mapping[str, str]) -> Request:
     chunks = _chunks(said.get("Resource_List.nodes", ""))
     anywhere, together = (values.number(said.get(f"Resource_List.{key}")) or 0 for key in ("procs", "ncpus"))
     gpus = sum(chunk.nodes * chunk.gpus for chunk in chunks) or values.number(said.get("Resource_List.gpus")) or 0

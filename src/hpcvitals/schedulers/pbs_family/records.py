@@ -2,12 +2,14 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct
 
 from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.pbs_family import cuts
-from hpcvitals.schedulers.pbs_family.layouts import Layouts
+from hpcvitals.schedulers.pbs_family.layouts import UNREAD, Keys, Layouts
 
 _Built = TypeVar("_Built")
 
@@ -20,7 +22,7 @@ _TAB_WIDTHS = (8, 4, 2, 1)
 _COMPARED = 200  # How many records the last one is set against.
 
 
-class Record(NamedTuple):
+class Record(Struct, frozen=True, gc=False):
     name: str
     attributes: dict[str, str]
     line: int
@@ -36,30 +38,38 @@ def _qstat_records(text: str, heading: str) -> Iterator[Record]:
     if padded := re.search(rf"{heading}: *\S+([ \t]+)\n.*\S([ \t]*)", text[:65536]):
         alike = padded[1] == padded[2]  # Then a blank at which a value was wrapped can be kept.
         text = "\n".join(line.removesuffix(padded[1]) if alike else line.rstrip(" \t") for line in text.split("\n"))
-    layouts = Layouts()
     found = re.finditer(rf"{heading}: *(\S+)[ \t]*(?=\n|\Z)", text)
     starts = [at for at in found if not text[text.rfind("\n", 0, at.start()) + 1 : at.start()].strip(" ")]
     line = text.count("\n", 0, starts[0].start()) + 1 if starts else 1
-    for start, end in zip(starts, [*(at.start() for at in starts[1:]), len(text)], strict=False):
+    # The check for a cut needs every attribute of the last records, and a layout leaves some out.
+    layouts, in_full = Layouts(), len(starts) - _COMPARED
+    ends = [*(at.start() for at in starts[1:]), len(text)]
+    for number, (start, end) in enumerate(zip(starts, ends, strict=False)):
         body = text[start.end() : end]
-        yield Record(start[1], _as_printed(body, layouts) or _line_by_line(body), line)
-        line += body.count("\n")
+        pieces = body.split("\n\t")
+        unwrapped = "".join(pieces)
+        breaks = unwrapped.count("\n")
+        lines = unwrapped.rstrip("\n")
+        said = _as_printed(lines, breaks - len(unwrapped) + len(lines), layouts if number < in_full else None)
+        yield Record(start[1], said or _line_by_line(body), line)
+        line += breaks + len(pieces) - 1
 
 
-def _as_printed(body: str, layouts: Layouts) -> dict[str, str] | None:
-    """The quick way, for a record in which every line is one attribute."""
-    body = body.replace("\n\t", "").rstrip("\n")
-    size = body.count("\n")
-    if known := layouts.read(body, size):
+def _as_printed(body: str, size: int, layouts: Layouts | None) -> dict[str, str] | None:
+    """The quick way, for a record in which each of the `size` lines is one attribute."""
+    if layouts and (known := layouts.read(body, size)):
         return known
     if len(said := dict(_PRINTED_ATTRIBUTE.findall(body))) != size:
         return None
-    layouts.note(said, size, lambda: (tuple(said), "".join(map(_line_pattern, said))))
+    if layouts:
+        layouts.note(said, size, lambda: _layout(said))
     return said
 
 
-def _line_pattern(key: str) -> str:
-    return f"\n    {re.escape(key)}{_COMMENT if key == 'comment' else _VALUE}"
+def _layout(keys: Collection[str]) -> tuple[Keys, str]:
+    values = (" =.*+" if key in UNREAD else _COMMENT if key == "comment" else _VALUE for key in keys)
+    pattern = "".join(f"\n    {re.escape(key)}{value}" for key, value in zip(keys, values, strict=True))
+    return tuple(key for key in keys if key not in UNREAD), pattern
 
 
 def _line_by_line(body: str) -> dict[str, str]:

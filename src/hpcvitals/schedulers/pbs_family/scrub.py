@@ -3,6 +3,7 @@
 The arguments of qsub go too, since `-v NAME=value` is among them, and so do X11 cookies.
 """
 
+import io
 import re
 from collections.abc import Callable
 
@@ -61,16 +62,18 @@ def _mentions(data: bytes) -> list[int]:
 
 
 def _cut(data: bytes, start: re.Pattern[bytes], value: Callable[[bytes, re.Match[bytes]], tuple[int, bytes]]) -> bytes:
-    pieces: list[bytes | memoryview] = []
+    kept = io.BytesIO()
     at, view, opener = 0, memoryview(data), _OPENERS[start]
     for mention in _mentions(data):
         if (begin := data.rfind(opener, max(at, mention - _DEEPEST), mention)) >= 0 and (
             match := start.match(data, begin)
         ):
             end, replacement = value(data, match)
-            pieces += (view[at : match.end()], replacement)
+            kept.write(view[at : match.end()])
+            kept.write(replacement)
             at = end
-    return b"".join((*pieces, view[at:]))
+    kept.write(view[at:])
+    return kept.getvalue()
 
 
 def _xml_value(data: bytes, start: re.Match[bytes]) -> tuple[int, bytes]:

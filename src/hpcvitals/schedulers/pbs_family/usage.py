@@ -3,16 +3,18 @@
 import re
 from collections.abc import Mapping
 from datetime import timedelta
-from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family.alike import once_for_each
 
 _PREEMPTIBLE = re.compile(r"pre-?empt(?!or)|scaveng", re.IGNORECASE)
 _EXCLUSIVE = re.compile(r"(?:^|[:#])excl(?:host)?(?::|$)|singlejob|singletask", re.IGNORECASE)
 _POLICY_KEYS = ("queue", "Resource_List.qos", "Resource_List.flags", "x")
 _PLACING_KEYS = ("x", "Resource_List.place", "Resource_List.nodes", "Resource_List.naccesspolicy")
-_MANNER_KEYS = ("interactive", "ptime", "node_exclusive", *_POLICY_KEYS, *_PLACING_KEYS)
+MANNER_KEYS = ("interactive", "ptime", "node_exclusive", *_POLICY_KEYS, *_PLACING_KEYS)
 _FIRST_SAMPLE = timedelta(minutes=5)  # By default, pbs_mom polls at least every two minutes.
 _CLOCK_SLACK = 1.05
 
@@ -27,7 +29,7 @@ def counted_on_first_host(
     return not (cpu_time and elapsed and first and cpu_time / elapsed > first * _CLOCK_SLACK)
 
 
-class Used(NamedTuple):
+class Used(Struct, frozen=True, gc=False):
     cpu_time: timedelta | None = None
     cpu_time_partial: bool = False
     memory: int | None = None
@@ -52,13 +54,9 @@ class Manner(NamedTuple):
     whole_nodes: bool
 
 
-def manner(said: Mapping[str, str]) -> Manner:
-    return _manner(tuple(map(said.get, _MANNER_KEYS)))
-
-
-@lru_cache(maxsize=4096)
-def _manner(given: tuple[str | None, ...]) -> Manner:
-    said = {key: value or "" for key, value in zip(_MANNER_KEYS, given, strict=True)}
+@once_for_each(*MANNER_KEYS)
+def manner(given: Mapping[str, str]) -> Manner:
+    said = {key: given.get(key, "") for key in MANNER_KEYS}
     return Manner(
         # Some forms give the port that qsub listens on.
         interactive=said["interactive"].lower() not in ("", "0", "false"),

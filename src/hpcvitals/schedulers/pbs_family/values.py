@@ -11,10 +11,11 @@ from hpcvitals.schedulers.clock import Clock
 
 _SIZE = re.compile(r"(\d{1,30}(?:\.\d+)?) ?([kmgtp]?)([bw]?)", re.IGNORECASE)
 _DURATION = re.compile(r"(?:(?:(?:(\d{1,6}):)?(\d{1,9}):)?(\d{1,9}):)?(\d{1,12})(?:\.\d*)?")
-_CLOCK_TIME = re.compile(r"(\d{1,9}):(\d\d):(\d\d)")
 _DATE = re.compile(r"\w{3} (\w{3}) +(\d\d?)  (\d{4})")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _JOB_ID = re.compile(r"\d+(?:\[\d*\]|-\d+)?(?=[.@*]|$)")
+_MINUTES = {f":{minute:02}": timedelta(minutes=minute) for minute in range(60)}
+_SECONDS = {f":{second:02}": timedelta(seconds=second) for second in range(60)}
 _WORD = 8
 _MOST_DIGITS = 16
 _SISTER_FAILED = -14  # On PBS.
@@ -36,7 +37,7 @@ def flag(text: str | None) -> bool | None:
     return text.lower() in ("true", "t", "y", "1") if text else None
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=1024)
 def size(text: str | None) -> int | None:
     """`64gb`, `12.27M` or `2mw` in bytes. A bare number is bytes."""
     if not text:
@@ -50,13 +51,18 @@ def size(text: str | None) -> int | None:
     return round(float(match[1]) * unit) if "." in match[1] else int(match[1]) * unit
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=4096)
+def _hours(text: str) -> timedelta | None:
+    return timedelta(hours=int(text)) if re.fullmatch(r"\d{1,9}", text) else None
+
+
 def duration(text: str | None) -> timedelta | None:
     """`[[[days:]hours:]minutes:]seconds`, where any part may be large."""
     if not text:
         return None
-    if match := _CLOCK_TIME.fullmatch(text):
-        return timedelta(0, int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3]))
+    # The usual `14:02:01` seldom repeats, but its parts do.
+    if text[-3:] in _SECONDS and text[-6:-3] in _MINUTES and (whole_hours := _hours(text[:-6])) is not None:
+        return whole_hours + _MINUTES[text[-6:-3]] + _SECONDS[text[-3:]]
     if not (match := _DURATION.fullmatch(text.strip())):
         raise ValueError(f"{text} is not a duration")
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
@@ -83,20 +89,47 @@ def _for_clock(text: str | None) -> str | None:
     return day and day + text[-13:-5]
 
 
+@lru_cache(maxsize=4096)
+def _hour(start: str, year: str, clock: Clock) -> datetime | None:
+    """For `Fri Dec 25 10` and ` 2026`. None if that is no hour, or the clocks change in the middle of it."""
+    try:
+        first, last = (clock.time(_for_clock(start + rest + year)) for rest in (":00:00", ":59:59"))
+    except ValueError:
+        return None
+    return first if first and last and last - first == timedelta(seconds=3599) else None
+
+
+def _local(text: str, clock: Clock) -> datetime | None:
+    """The quick way, for a time just as qstat prints it."""
+    minutes, seconds = _MINUTES.get(text[-11:-8]), _SECONDS.get(text[-8:-5])
+    if minutes is None or seconds is None or not (hour := _hour(text[:-11], text[-5:], clock)):
+        return None
+    return hour + minutes + seconds
+
+
 @lru_cache(maxsize=64)  # A job's times are often alike.
 def time(text: str | None, clock: Clock) -> datetime | None:
     """`Fri Dec 25 10:41:39 2026` in the server's zone, or an epoch."""
-    return clock.time(_for_clock(text))
+    if not text or text.isdigit():
+        return clock.time(text)
+    return _local(text, clock) or clock.time(_for_clock(text))
 
 
 @lru_cache(maxsize=64)
 def past(text: str | None, clock: Clock, plus: timedelta | None = None) -> datetime | None:
     """As `time`, for an event that has happened."""
+    if not text or text.isdigit():
+        return clock.past(text, plus)
+    moment, latest = _local(text, clock), clock.latest_local
+    if moment and latest and (moment + plus if plus else moment) <= latest:  # It is no news to the clock.
+        return moment
     return clock.past(_for_clock(text), plus)
 
 
 def job_id(text: str) -> str:
     """`15[2]` for `15[2].head.example.org`, and for a table's `15[2].hea*`."""
+    if (first := text.partition(".")[0]).isdecimal():
+        return first
     if not (match := _JOB_ID.match(text.strip())):
         raise ValueError(f"{text} is not a job id")
     return match[0]
@@ -125,16 +158,16 @@ def exec_host(text: str | None) -> dict[str, int]:
     """CPUs by host, from `n/0+n/1`, `n/0-3,6` or PBS's `n/2*8`."""
     cpus: dict[str, int] = {}
     if text:
-        for piece in _unwrapped(text).split("+"):
+        for piece in _pieces(text):
             if piece:
                 host, _, held = piece.partition("/")
                 cpus[host] = cpus.get(host, 0) + slots(held)
     return cpus
 
 
-def _unwrapped(text: str) -> str:
+def _pieces(text: str) -> list[str]:
     """Without the blanks that pasting leaves where a list was wrapped."""
-    return "".join(text.split())
+    return "".join(text.split()).split("+")
 
 
 @lru_cache(maxsize=4096)
@@ -167,7 +200,7 @@ def exec_vnode(text: str | None) -> dict[str, Held]:
         return vnodes
     if '"' in text or "'" in text:
         text = re.sub(r"\"[^\"]*\"|'[^']*'", "", text)
-    for piece in _unwrapped(text).split("+"):
+    for piece in _pieces(text):
         if piece:
             name, _, resources = piece.strip("()").partition(":")
             vnodes[name] = total((vnodes[name], _held(resources))) if name in vnodes else _held(resources)

@@ -50,8 +50,9 @@ def live_failure(output: Output, source: str) -> Reading | None:
     """None if the command answered. A wrapper may lose the exit code, so an error message alone is enough."""
     said = output.stderr + output.stdout[:_MOST_IN_A_MESSAGE]
     if not (detail := failure_of(output)):
-        complaint = output.stdout.strip() or output.stderr.strip()
-        answered = output.stdout.strip() and not (match_saved_error(output.stdout) or complaint.startswith(b"ERROR:"))
+        printed = output.stdout.strip()
+        complaint = printed or output.stderr.strip()
+        answered = printed and not (match_saved_error(output.stdout) or complaint.startswith(b"ERROR:"))
         if answered or not (match_saved_error(complaint) or _REFUSED.search(complaint) or b"ERROR" in complaint):
             return None
         detail = " ".join(complaint.decode(errors="replace").splitlines()[-1].split())[:300]

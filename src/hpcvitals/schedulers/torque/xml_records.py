@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from html import unescape
 
 from hpcvitals.schedulers import xml
-from hpcvitals.schedulers.pbs_family.layouts import Keys, Layouts
+from hpcvitals.schedulers.pbs_family.layouts import UNREAD, Keys, Layouts
 from hpcvitals.schedulers.pbs_family.records import Record
 
 _OPENING = re.compile(r"<([\w.]++)>([^<]*+)")
@@ -35,7 +35,9 @@ def _flat(body: str) -> dict[str, str] | None:
 def _layout(body: str) -> tuple[Keys, str]:
     keys, pattern, parents = [], [], [""]
     for leaf, slash, tag in _LEAF_OR_TAG.findall(body):
-        if leaf:
+        if leaf and parents[-1] + leaf in UNREAD:
+            pattern.append(f"<{re.escape(leaf)}>[^<]*+</{re.escape(leaf)}>")
+        elif leaf:
             keys.append(parents[-1] + leaf)
             pattern.append(f"<{re.escape(leaf)}>([^<]*+)</{re.escape(leaf)}>")
         else:
