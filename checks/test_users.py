@@ -61,7 +61,7 @@ class Census(NamedTuple):
 @cache
 def running_on(cluster: Cluster) -> dict[str | None, list[str]]:
     """For each user with running jobs, the node of each pair."""
-    found = defaultdict(list)
+    found: dict[str | None, list[str]] = defaultdict(list)
     for job in cluster.jobs:
         if job.state == "running":
             found[job.user].extend(job.nodes if len(job.nodes) < 2 else set(job.nodes))
