@@ -23,7 +23,7 @@ from hpcvitals.model.usage import (
 )
 from hpcvitals.text import count, duration, listing, natural_key
 from hpcvitals.text.amounts import amount, percentage, the_last
-from hpcvitals.verdicts import fail
+from hpcvitals.verdicts import fail, masked
 
 pytestmark = pytest.mark.needs("accounting", instead=True)
 
@@ -63,11 +63,11 @@ def test_node_black_hole(
 
     Fires when `jobs` or more, of `users` or more, failed within `seconds` of starting, and are `percent`
     of all that ended there within the window. Quiet for one user's broken array, for jobs that fail on
-    most other nodes too, for a node that is already out of service, and once it has rebooted or
+    most other nodes too, for a node that is already out of service unless `--maintenance` names it, and once it has rebooted or
     completed over `jobs` since.
     """
-    if node.state in ("down", "drained", "draining", "maintenance"):
-        return
+    if node.state == "down" or (node.state in ("drained", "draining", "maintenance") and not node.returning):
+        masked()
     if not outcomes_on_nodes_known(cluster):
         pytest.skip("it was not reported where and how jobs ended")
     failures = quick_failures(cluster, seconds)
@@ -77,7 +77,7 @@ def test_node_black_hole(
             f"eats jobs: {len(eaten):,} of the {len(here.ended):,} that ended there in {the_last(cluster.window)} "
             f"({percentage(len(eaten), len(here.ended))}) failed within {seconds:g} s of starting, "
             f"{main_cause(eaten)}; they were of {count(len(here.users), 'user')}",
-            cause=f"eat jobs: at least {percent:g}% failed within {seconds:g} s of starting",
+            cause=f"eating jobs: at least {percent:g}% failed within {seconds:g} s of starting",
             caused_by=its_state(node),
             extent=[job.id for job in eaten],
         )
@@ -85,6 +85,7 @@ def test_node_black_hole(
 
 @pytest.mark.reads("history.node_failed")
 @pytest.mark.remedy(show_node="See what the scheduler knows")
+@pytest.mark.hurts_jobs
 def test_node_lost_jobs(node: Node, cluster: Cluster, jobs: int = 1) -> None:
     """Jobs ended because this node failed. Find out why it did, and tell their owners.
 

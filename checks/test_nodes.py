@@ -1,10 +1,12 @@
 """The state of each node, as the scheduler sees it. A node that is down gets node_down and nothing else."""
 
+import re
+
 import pytest
 
 from hpcvitals.model import Cluster, Node
 from hpcvitals.text import duration, size
-from hpcvitals.verdicts import fail, unknown
+from hpcvitals.verdicts import fail, masked, unknown
 
 
 def reason_for(node: Node, cluster: Cluster, flags: bool = False) -> str:
@@ -15,7 +17,8 @@ def reason_for(node: Node, cluster: Cluster, flags: bool = False) -> str:
 def report_state(node: Node, cluster: Cluster, state: str, reason: str, author: bool = False) -> None:
     since = f" for {duration(cluster.now - node.since)}" if node.since else ""
     by = f" (by {node.reason_by})" if author and node.reason_by else ""
-    fail(f"{state}{since}: {reason}{by}", cause=f"{state}: {reason}")
+    gist = re.sub(r"\d+", "", reason.partition(" : ")[0])  # Another reason is another fault, but figures move.
+    fail(f"{state}{since}: {reason}{by}", cause=f"{state}: {reason}", extent=None if state == "down" else {gist})
 
 
 @pytest.mark.remedy(show_node="See what the scheduler knows", resume_node="Once it is repaired")
@@ -54,8 +57,8 @@ def test_node_drained(node: Node, cluster: Cluster) -> None:
 
     Quiet in a maintenance reservation, and for the nodes that `--maintenance` names.
     """
-    if node.state in ("drained", "draining") and node.returning:
-        pytest.skip("drained for this maintenance")
+    if node.state == "error" or (node.state in ("drained", "draining") and node.returning):
+        masked()
     if node.state in ("drained", "draining") and not node.in_maintenance:
         report_state(node, cluster, node.state, reason_for(node, cluster), author=True)
 

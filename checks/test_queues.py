@@ -9,7 +9,7 @@ import pytest
 from hpcvitals.model import Cluster, Job, Node, Queue
 from hpcvitals.model.fit import can_start, one_of_each_build, request_of, suits
 from hpcvitals.text import count, duration, fold, listing
-from hpcvitals.verdicts import fail
+from hpcvitals.verdicts import fail, masked
 
 # The states that lose a queue a node, and the check that reports each.
 OUT = {"down": "node_down", "error": "node_error", "drained": "node_drained"}
@@ -30,7 +30,7 @@ def test_queue_closed(queue: Queue, cluster: Cluster) -> None:
         pytest.skip("the queue's state was not reported")
     if not queue.open and not queue.on_schedule:
         if any(node.returning for node in cluster.nodes_in(queue)):
-            pytest.skip("closed for this maintenance")
+            masked()
         closed = f"closed ({queue.state})" if queue.state else "closed"
         waiting = [job.id for job in cluster.jobs_in(queue) if job.state == "pending"]
         fail(
@@ -59,7 +59,7 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
 
     out = [n for n in nodes if n.state in OUT and not n.in_maintenance and n.transition != "rebooting"]
     out = [n for n in out if n.state != "error" or not n.broken_queues or queue.name in n.broken_queues]
-    with_maintenance, out = len(out), [node for node in out if not node.returning]
+    out = [node for node in out if not node.returning]
     if too_many(len(out)):
         states = Counter(node.state for node in out)
         how = ", ".join(f"{n} {state.replace('error', 'in error')}" for state, n in states.most_common())
@@ -72,10 +72,10 @@ def test_queue_degraded(queue: Queue, cluster: Cluster, percent: float = 25, min
             caused_by=(OUT[state], first.name) if too_many(alike) else None,
             extent=len(out),
         )
-    if too_many(with_maintenance):
-        pytest.skip("short of nodes for this maintenance")
     if too_many(len(out) + unseen):
         pytest.skip("too many of the queue's nodes are not in the node list")
+    if too_many(len(out) + sum(n.state in OUT and (n.in_maintenance or n.returning) for n in nodes)):
+        masked()
 
 
 @cache

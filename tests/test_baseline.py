@@ -23,9 +23,9 @@ def test_new_fixed_and_known_in_every_way_of_running(cli, tmp_path):
     new = {(f["check"], f["subject"]) for f in done.results["findings"] if f["status"] != "known"}
     assert (done.code, new) == (2, {("node_shrank", "n02"), ("node_resources", "n02")})
     assert [(f["check"], f["subject"]) for f in done.results["fixed"]] == [("queue_closed", "debug")]
-    assert "FIXED     queue debug" in done.out and "not in the baseline" in done.out
+    assert "FIXED     queue debug" in done.out and "new since the baseline" in done.out
     page = (tmp_path / "hpcvitals-out/report.html").read_text()
-    assert all(word in page for word in ("Against the baseline", "Fixed", "Known", "not in the baseline"))
+    assert all(word in page for word in ("Against the baseline", "Fixed", "Known", "new since the baseline"))
 
     for way in ([], ["-n2"]):
         plain = Done(plain_pytest(f"--snapshot={after}", f"--baseline={BEFORE}", *way), tmp_path, results="plain.json")
@@ -97,3 +97,16 @@ def test_wait_gives_up_with_the_last_verdict(cli, stand_ins):
     assert cli("run", *NO_LOAD, "--wait", "5s", env=stand_ins).code == 2
     assert time.monotonic() - began > 5
     assert cli("run", "--wait", "10", env=stand_ins).refused("with its unit")
+
+
+def test_a_state_file_cannot_be_one_of_the_inputs(cli, write):
+    hosts = write("hosts", "n01")
+    assert cli("run", "--snapshot", BEFORE, "-i", hosts, "--state", "hosts").refused("one of this run's inputs")
+    assert hosts.read_text() == "n01"
+
+
+@pytest.mark.parametrize(("flag", "why"), [("REBOOT_REQUESTED", "reboot is pending"), ("POWERED_DOWN", "it is off")])
+def test_slurm_flags_that_hold_a_node_back(cli, tmp_path, flag, why):
+    after = edited_snapshot(tmp_path / "after.zip", (r"(NodeName=n04 .*?State=\S+)", rf"\1+{flag}"))
+    [fit] = cli("run", "--snapshot", after, "--maintenance", "kernel").results["fit_to_resume"]
+    assert why in fit["held_back"]["n04"]

@@ -9,9 +9,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import DEMO, HPCVITALS, LOCAL_HEAD, NO_LOAD, PLANTED, ROOT, Done, install_commands, plain_pytest
+from tests.support import (
+    DEMO,
+    HPCVITALS,
+    LOAD_CHECKS,
+    LOCAL_HEAD,
+    NO_LOAD,
+    PLANTED,
+    ROOT,
+    Done,
+    install_commands,
+    plain_pytest,
+)
 
 UNREACHABLE = "echo 'slurm_load_jobs error: Unable to contact slurm controller' >&2; exit 1"
+LOST = {("node_lost_jobs", "n06", "warning")}
 CONTROLLER_SOURCES = ["SERVICES", "NODES", "JOBS", "QUEUES", "RESERVATIONS", "EXCLUSIONS", "CONFIG", "STATISTICS"]
 # The recording's own time, so that its jobs have not aged.
 with zipfile.ZipFile(DEMO) as demo:
@@ -106,7 +118,13 @@ def test_no_command_outlives_a_run_that_is_killed(stand_ins, tmp_path, how):
 def test_a_failed_source_spoils_only_the_checks_that_need_it(cli, stand_ins, instead):
     done = cli(*LIVE, env=stand_ins | {"INSTEAD_OF_JOBS": instead})
     unknown = sorted(finding["check"] for finding in done.results["findings"] if finding["status"] == "unknown")
-    assert unknown == ["job_held", "job_never_starts", "job_on_dead_node", "job_overrun", "queue_starved"]
+    unasked = {"probes", "baseline"}
+    assert unknown == [
+        c["id"]
+        for c in done.results["checks"]
+        if "jobs" in c["needs"] and unasked.isdisjoint(c["needs"]) and c["id"] not in LOAD_CHECKS
+    ]
+    assert {"job_held", "queue_starved"} <= set(unknown) and "node_down" not in unknown
     assert {v for v in done.verdicts if v[2] != "unknown"} == {v for v in PLANTED if not v[0].startswith("job")}
 
 
@@ -132,7 +150,8 @@ def test_a_controller_that_answers_only_ping_is_down(cli, stand_ins):
 )
 def test_accounting_that_fails_or_is_not_kept(cli, stand_ins, said, extra):
     done = cli(*LIVE, env=stand_ins | {"INSTEAD_OF_ACCOUNTING": f"echo '{said}' >&2; exit 1"})
-    assert done.verdicts == PLANTED | extra
+    blind = {(c["id"], "accounting", "unknown") for c in done.results["checks"] if "accounting" in c["needs"]}
+    assert done.verdicts == (PLANTED - LOST | extra | blind if extra else PLANTED)
     assert any("keeps no accounting" in gap["reason"] for gap in done.results["not_covered"]) == (not extra)
 
 
@@ -143,7 +162,7 @@ def test_environment_prefix_and_sources_to_leave_out(cli, stand_ins, write, tmp_
         hpcvitals_prefix=env VIA=prefix
         hpcvitals_skip_sources=accounting, jobs"""
     done = cli(*LIVE, "-i", write("hosts", head))
-    assert done.verdicts == {verdict for verdict in PLANTED if not verdict[0].startswith("job")}
+    assert done.verdicts == {verdict for verdict in PLANTED - LOST if not verdict[0].startswith("job")}
     assert [(env["ODD"], env["VIA"]) for _, env in asked(tmp_path)] == [("a b;`id`", "prefix")] * 8
 
 

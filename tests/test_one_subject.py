@@ -23,7 +23,7 @@ def test_explain_a_node(cli):
     said = sections(cli("explain", "n06.example.org", *SOURCE))
     assert "state down" in said["Facts"] and "expected cpus 2" in said["Facts"]
     assert "WARNING node_down down for 1 min" in said["Verdicts"]
-    assert "not judged node_memory_full the node is down" in said["Verdicts"]
+    assert "not judged node_memory_full a state such as down" in said["Verdicts"]
     assert "1 (node_failed)" in said["Related"] and "[queue_degraded]" in said["Related"]
     assert "NodeName=n06 " in said["Raw text"] and "NodeName=n05" not in said["Raw text"]
 
@@ -52,6 +52,7 @@ def test_run_for_a_user_has_their_jobs_and_what_holds_them_up(cli):
     jobs = json.loads(cli("show", "jobs", *SOURCE, "--format=json").out)
     [waits_for_debug] = [row["user"] for row in jobs if row["queues"] == ["debug"]]
     assert ("queue_closed", "debug", "warning") in cli("run", *SOURCE, "--user", waits_for_debug).verdicts
+    assert ("node_lost_jobs", "n06", "warning") in cli("run", *SOURCE, "--user", "carol").verdicts
     assert cli("run", *SOURCE, "--user", "bobb").refused("has no jobs", "is bob")
 
 

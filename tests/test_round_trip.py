@@ -5,6 +5,7 @@ import re
 import pytest
 
 from benchmarks.formats import writers
+from benchmarks.formats.gridengine import all_serial
 from benchmarks.generate import generate
 from tests.support import read_cluster
 
@@ -23,6 +24,8 @@ def test_round_trip(tmp_path, form, seed):
     made = generate(40, 300, ended=50, seed=seed, faults=0.15)
     writers()[form](made, tmp_path)
     read = read_cluster(tmp_path)
+    if form == "gridengine-qhost":
+        made = all_serial(made)
     assert not read.damaged_files
     assert [s for s in read.sources.values() if s.status == "failed" or s.unreadable] == []
 

@@ -28,6 +28,10 @@ class CannotTell(Verdict):
     pass
 
 
+class Masked(Exception):
+    pass
+
+
 def fail(
     message: str,
     *,
@@ -50,3 +54,8 @@ def unknown(message: str, *, cause: str | None = None, caused_by: tuple[str, str
     """Say that data which should be there is missing. Unlike a skip, this keeps the run from passing."""
     __tracebackhide__ = True
     raise CannotTell(message, cause, caused_by)
+
+
+def masked() -> NoReturn:
+    """Pass, although the fault may still be there, as in a maintenance. It is not then called fixed or resolved."""
+    raise Masked

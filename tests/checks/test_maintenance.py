@@ -13,6 +13,7 @@ from hpcvitals.plugin.selection import Selection
 from hpcvitals.plugin.work import Work
 from tests.checks.building import GIB, ago, expecting, four, j, make_cluster, n, q
 from tests.checks.cases.baseline import was
+from tests.checks.cases.jobs_and_users import hole
 
 NO_PROBES = Source(name="probes", status="absent")
 NO_INVENTORY = Source(name="inventory", status="absent")
@@ -152,6 +153,11 @@ FAILED = {"status": "failed", "detail": "no answer"}
         ([drained(booted=ago(999)), expecting(expect_reboot=True), was(n())], {}, "was not rebooted"),
         ([drained()], {"chosen": {"node_down"}}, "not every check ran"),
         ([drained(state="off")], {}, "it is off"),
+        ([drained(powered_down=True)], {}, "it is off"),
+        ([drained(reboot_pending=True)], {}, "its reboot is pending"),
+        ([drained(), *hole()], {}, "eats jobs"),
+        ([drained(), was(n(reason="short.q is disabled here"))], {}, "short.q is disabled"),
+        ([drained(host="n1"), was(n(host="n1"), n("n1[1]", host="n1"))], {}, "n1[1] was in the baseline"),
         ([drained(host="n1"), drained("n1[1]", "bad DIMM", host="n1")], {}, "bad DIMM"),
     ],
 )
@@ -163,3 +169,35 @@ def test_never_fit(suite, things, options, why):
 
 def test_an_overwritten_drain_is_not_fixed(suite):
     assert run(suite, drained(), was(drained(reason="bad DIMM")), maintenance="patch").results.fixed == []
+
+
+@pytest.mark.parametrize(
+    ("before", "now"),
+    [
+        ([n(), *hole()], [drained(reason="scratch"), *hole()]),
+        ([drained()], [drained(state="error")]),
+        ([drained(), n("n2")], [n("n2")]),
+        (four("down", "down"), four("down", "down", in_maintenance=True)),
+    ],
+)
+def test_a_fault_that_is_only_masked_is_not_fixed(suite, before, now):
+    assert run(suite, *before).results.findings
+    assert run(suite, *now, was(*before)).results.fixed == []
+
+
+@pytest.mark.parametrize(("reason", "status"), [("12 ECC errors", "known"), ("/home is not mounted", "warning")])
+def test_another_drain_reason_is_another_fault(suite, reason, status):
+    assert statuses(run(suite, drained(reason=reason), was(drained(reason="9 ECC errors")))) == {
+        ("node_drained", "n1"): status
+    }
+
+
+def test_a_misspelt_maintenance_cannot_pass_a_silent_node(suite):
+    results = run(suite, n(state="down", in_maintenance=True), n("n2"), WINDOW, maintenance="pacth").results
+    assert results.status == "unknown" and "matches no node" in results.errors[0]
+
+
+def test_a_maintenance_that_only_disabled_every_queue(suite):
+    results = run(suite, n(), q(open=False, state="disabled"), maintenance="disabled").results
+    [fit] = results.fit_to_resume
+    assert (results.status, fit.nodes, fit.closed_queues) == ("ok", ["n1"], ["q"])

@@ -58,7 +58,7 @@ def _verdict(check: CheckResult, findings: list[Finding], results: Results, soun
         follows = f" (follows from {first.caused_by.check} on {first.caused_by.subject})" if first.caused_by else ""
         return first.status, first.message + follows + (f" ({first.note})" if first.note else "")
     if check.passed:
-        return ("passed", "") if sound else ("not judged", "the node is down or in maintenance")
+        return ("passed", "") if sound else ("not judged", "a state such as down or in maintenance hides it")
     reason = next((gap.reason for gap in results.not_covered if check.id in gap.checks), None)
     return ("skipped" if check.skipped else "not covered", reason) if reason else ("not judged", "it does not apply")
 

@@ -82,6 +82,7 @@ def judge(options: Namespace, origin: Origin, say: Say) -> Judged:
         doubt = (
             any(found.not_rebooted for found in results.fit_to_resume) and time.monotonic() < began + _TO_MISS_A_NODE
         )
+        doubt = doubt or any(found.rebooting for found in results.fit_to_resume)
         return not doubt and results.status in ("ok", "warning" if options.fail_on == "critical" else "ok")
 
     pause = _FIRST_PAUSE

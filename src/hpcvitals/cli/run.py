@@ -76,6 +76,9 @@ def _run(options: Namespace, state: State | None) -> int:
 
 def run(options: Namespace) -> int:
     state, preview = None, options.preview_user_mail
+    inputs = [path for path in (options.inventory, options.baseline, *(options.snapshot or ())) if path]
+    if options.state and options.state.resolve() in {path.resolve() for path in inputs}:
+        raise InputError(f"--state {options.state} is one of this run's inputs: give it a file of its own")
     with ExitStack() as held:
         try:
             # Taken before the scheduler is asked, so that a run that had to wait has the newer data too.

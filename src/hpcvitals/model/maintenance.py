@@ -19,6 +19,9 @@ def reason_is_ours(node: Node, pattern: re.Pattern[str]) -> bool:
 def under_maintenance(cluster: Cluster, pattern: re.Pattern[str]) -> Cluster:
     named = [r for r in cluster.reservations if r.active is not False and pattern.search(r.name)]
     reserved = {name for reservation in named for name in reservation.nodes}
+    # Grid Engine has no drain reasons, and a maintenance of the whole cluster disables every queue.
+    if cluster.queues and all(q.open is False and pattern.search(q.state or "") for q in cluster.queues):
+        reserved.update(cluster.names_in_queues)
 
     def marked(node: Node) -> Node:
         if node.name not in reserved and (node.state == "up" or not reason_is_ours(node, pattern)):

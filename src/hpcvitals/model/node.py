@@ -18,6 +18,8 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
     broken_queues: tuple[str, ...] = ()  # Where an error holds for only some of its queues, those.
     transition: Transition | None = None
     transition_since: datetime | None = None
+    powered_down: bool = False  # Whatever its state: a drained node can be off too.
+    reboot_pending: bool = False  # The scheduler will reboot it once its jobs have ended.
     in_maintenance: bool = False  # In an active maintenance reservation, whatever its state.
     returning: bool = False  # Out for the maintenance that --maintenance names, and expected to work.
     unexpected_reboot: bool = False  # Marked down only because it rebooted, and it answers.
@@ -54,7 +56,7 @@ class Node(Struct, frozen=True, gc=False, kw_only=True):
     @property
     def running(self) -> bool:
         """Switched on and reporting, so that its load and memory figures are current."""
-        return self.state not in ("down", "off") and self.transition in (None, "completing")
+        return self.state not in ("down", "off") and not self.powered_down and self.transition in (None, "completing")
 
     @property
     def cpus_free(self) -> int | None:

@@ -8,6 +8,7 @@ from hpcvitals.plugin.catalogue import kind_of
 from hpcvitals.plugin.judging import Tally
 from hpcvitals.plugin.selection import Selection, all_subjects, name_of
 from hpcvitals.results import CheckResult
+from hpcvitals.schedulers import scheduler_named
 
 _Key = tuple[str, str]  # Cluster and check.
 
@@ -55,5 +56,9 @@ class Coverage:
         if kind_of(fixture) != "node":
             return self._selection.everything and subject not in self._names(cluster, fixture)
         # A node that was not probed, or that only dropped off the scheduler's list, is still there.
-        there = any(subject in self._names(cluster, name) for name in (fixture, "node", "expected_node"))
+        there = any(
+            subject in self._names(cluster, name) for name in (fixture, "node", "expected_node", "baseline_node")
+        )
+        if fixture == "node" and scheduler_named(self._clusters[cluster].scheduler).forgets_dead_nodes:
+            there = there or not self._clusters[cluster].listed  # Only the inventory could say that it was retired.
         return self._selection.takes_node(subject) and not there and not self._clusters[cluster].parts_of(subject)

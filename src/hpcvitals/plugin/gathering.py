@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from hpcvitals import __version__
 from hpcvitals.loading import Target
+from hpcvitals.model import Cluster
 from hpcvitals.plugin.catalogue import kind_of, selector
 from hpcvitals.plugin.coverage import Coverage
 from hpcvitals.plugin.judging import Tally
@@ -88,6 +89,9 @@ class Totals:
         gaps = list(self._not_covered(targets, ids))
         # A damaged file keeps the run from passing even if no check needed it.
         errors = errors + list(dict.fromkeys(printable(e) for target in targets for e in target.cluster.damaged_files))
+        for cluster in (target.cluster for target in targets):
+            if (mismatch := _mismatch(cluster)) and any(n.in_maintenance and n.state == "down" for n in cluster.nodes):
+                errors.append(printable(f"{mismatch}, while nodes are down in a maintenance reservation"))
         if not errors and not any(check.judged or check.unknown for check in self._checks.values()):
             why = next((f" ({gap.reason})" for gap in gaps if gap.checks), "")
             errors = [f"nothing was judged, since no check had both its data and a subject{why}"]
@@ -123,14 +127,21 @@ def _sources(target: Target) -> Iterator[SourceResult]:
             )
 
 
+def _mismatch(cluster: Cluster) -> str | None:
+    if not (pattern := cluster.maintenance):
+        return None
+    names = {*(n.reason for n in cluster.nodes), *(r.name for r in cluster.reservations)}
+    if any(pattern.search(name) for name in (*names, *(q.state for q in cluster.queues if not q.open)) if name):
+        return None
+    return f"--maintenance {pattern.pattern} matches no node's drain reason, and no reservation"
+
+
 def _gaps_in_data(target: Target, ids: Collection[str]) -> Iterator[str]:
     for source in target.cluster.sources.values():
         if source.gap and source.name not in ("inventory", "baseline"):
             yield source.gap
-    if pattern := target.cluster.maintenance:
-        names = [*(n.reason for n in target.cluster.nodes), *(r.name for r in target.cluster.reservations)]
-        if not any(pattern.search(name) for name in set(names) if name):
-            yield f"--maintenance {pattern.pattern} matches no node's drain reason, and no reservation"
+    if mismatch := _mismatch(target.cluster):
+        yield mismatch
     if target.ignored_files:
         yield f"files that hpcvitals does not read: {listing(target.ignored_files, 12)}"
     if missing := [check for check in target.site_checks if check not in ids]:

@@ -19,7 +19,7 @@ from hpcvitals.plugin.selection import name_of
 from hpcvitals.plugin.settings import Values
 from hpcvitals.results import CheckResult, Finding, FindingStatus, Reference
 from hpcvitals.text import printable
-from hpcvitals.verdicts import CannotTell, Verdict
+from hpcvitals.verdicts import CannotTell, Masked, Verdict
 
 _CAUGHT = (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception)
 
@@ -121,7 +121,7 @@ def _in_baseline(past: Batch, function: Callable[..., Any], arguments: dict[str,
     then = {"cluster": past.cluster} if "cluster" in arguments else {}
     try:
         function(**arguments | then | {past.check.subject: subject})
-    except pytest.skip.Exception:
+    except (pytest.skip.Exception, Masked):
         return None
     except _CAUGHT as error:
         return _outcome(past, subject, error)
@@ -187,6 +187,9 @@ def judge(batch: Batch, function: Callable[..., Any], fixtures: dict[str, Any], 
                 if (returned := call(subject)) is None:
                     continue
                 raise CannotTell(f"the check returned a {type(returned).__name__}; it should assert")
+            except Masked:
+                tally.unjudged.append(subject)
+                continue
             except pytest.skip.Exception as skip:
                 skips.append(skip.msg)
                 tally.unjudged.append(subject)

@@ -41,11 +41,18 @@ def _obstacles(node: Node, cluster: Cluster, faults: dict[str, str], unverified:
     before = cluster.baseline and cluster.baseline.node(node.name)
     if before and before.state in _OUT:
         yield f"{before.state.replace('error', 'in error')} in the baseline: {before.reason or 'no reason given'}"
+    if before and "disabled" in (before.reason or ""):  # Resuming it would enable all its queues.
+        yield f"partly closed in the baseline: {before.reason}"
     yield from (faults[name] for name in (node.name, node.machine) if name in faults)
+    for part in cluster.baseline.parts_of(node.machine) if cluster.baseline else ():
+        if part.name in faults and not cluster.node(part.name):
+            yield f"{part.name} {faults[part.name]}"
+    if node.reboot_pending:
+        yield "its reboot is pending, and resuming it would cancel that"
     if node.state in _OUT and cluster.maintenance and not reason_is_ours(node, cluster.maintenance):
         yield f"{node.state} for another reason: {node.reason or 'none given'}"
     if not node.running or node.state == "error":
-        yield f"it is {node.transition or node.state.replace('error', 'in error')}"
+        yield f"it is {node.transition or ('off' if node.powered_down else node.state.replace('error', 'in error'))}"
     if node.name in unverified:
         yield f"{unverified[node.name]} had no data on it"
 
@@ -88,7 +95,11 @@ def resumable(
         nodes=[node.name for node in fit],
         not_probed=[node.name for node in fit if not cluster.probe(node)],
         not_rebooted=_stragglers(fit, cluster),
-        still_reserved=[node.name for node in fit if node.state not in _OUT],
+        still_reserved=[node.name for node in fit if node.state not in _OUT and node.name in named],
+        rebooting=[n.name for n in cluster.nodes if n.reboot_pending and n.name in held_back],
+        closed_queues=[
+            q.name for q in cluster.queues if q.open is False and any(n.returning for n in cluster.nodes_in(q))
+        ],
         only_rebooted=[
             n.name for n in fit if n.unexpected_reboot and n.name not in named and not ours.search(n.reason or "")
         ],

@@ -84,23 +84,27 @@ class Selection:
         return (self.nodes is None or name in self.nodes) and self.subject in (None, name) and self.user is None
 
     def subjects(self, check: Check, cluster: Cluster) -> Sequence[Any]:
-        return self._narrowed(subjects_of(check, cluster), check.kind, cluster) if self.takes(check) else ()
+        past = "accounting" in check.needs
+        return self._narrowed(subjects_of(check, cluster), check.kind, cluster, past) if self.takes(check) else ()
 
-    def _narrowed(self, subjects: Sequence[Any], kind: str, cluster: Cluster) -> Sequence[Any]:
+    def _narrowed(self, subjects: Sequence[Any], kind: str, cluster: Cluster, past: bool = False) -> Sequence[Any]:
         if self.nodes is not None and kind == "job":
             subjects = [job for job in subjects if not self.nodes.isdisjoint(job.nodes)]
         elif self.nodes is not None and kind in ("node", "queue", "user"):
             subjects = [node for node in subjects if kind == "node" and node.name in self.nodes]
-        if self.user is not None and (names := _names_touching(self.user, kind, cluster)) is not None:
+        if self.user is not None and (names := _names_touching(self.user, kind, cluster, past)) is not None:
             subjects = [subject for subject in subjects if name_of(subject) in names]
         if self.subject is not None:
             subjects = [subject for subject in subjects if name_of(subject) == self.subject]
         return subjects
 
 
-def _names_touching(user: str, kind: str, cluster: Cluster) -> set[str] | None:
+def _names_touching(user: str, kind: str, cluster: Cluster, past: bool) -> set[str] | None:
     """The subjects that concern a user's jobs. None if all of this kind do."""
     jobs = [job for job in cluster.jobs if job.user == user]
+    if kind == "node" and past:
+        ended = [job for job in cluster.recent if job.user == user and job.outcome != "completed"]
+        return {name for job in ended for name in job.nodes} | {name for job in (*jobs, *ended) for name in job.lost_on}
     if kind == "node":
         names = {name for job in jobs for name in job.nodes}
         return names | {node.machine for job in jobs for node in cluster.nodes_of(job)}

@@ -154,7 +154,7 @@ def remarks(group: Group, results: Results) -> str:
     elif seen := min((finding.first_seen for finding in group.findings if finding.first_seen), default=None):
         said.append(f"ongoing for {duration(results.taken_at - seen)}")
     elif results.baseline_at and not first.severity and not first.note and first.kind != "source":
-        said.append("not in the baseline")
+        said.append("new since the baseline")
     if first.severity == "critical":
         said.append("otherwise critical")
     if first.note and not group.mixed:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from hpcvitals.results import Results, Resumable
-from hpcvitals.text import fold
+from hpcvitals.text import fold, listing
 
 
 def assurance(resumable: Resumable, results: Results) -> str:
@@ -18,6 +18,8 @@ def assurance(resumable: Resumable, results: Results) -> str:
         probed += f"; {fold(resumable.only_rebooted, most=60)} marked only as unexpectedly rebooted"
     if resumable.still_reserved:
         probed += f"; {fold(resumable.still_reserved, most=60)} back when the reservation ends"
+    if resumable.closed_queues:
+        probed += f"; still closed: {listing(resumable.closed_queues, 3)}"
     return probed + ("" if results.baseline_at else "; with no baseline, an overwritten drain reason cannot be seen")
 
 

@@ -94,8 +94,7 @@ def _footer(results: Results) -> Iterator[str]:
         if name not in asked and (more := {check.id for check in results.checks if name in check.needs}):
             unasked |= more
             offers.append(f"{len(more)} need {option}" if len(more) > 1 else f"1 needs {option}")
-    meant = (gap for gap in results.not_covered if "for this maintenance" not in gap.reason)
-    gaps = sorted({check for gap in meant for check in gap.checks} - unasked)
+    gaps = sorted({check for gap in results.not_covered for check in gap.checks} - unasked)
     judged = f"{checks_judged(results)} of {count(len(results.checks), 'check')} had something to judge"
     judged += f"; {' and '.join(offers)}." if offers else "."
     yield judged + (f" Not covered, wholly or in part: {listing(gaps, 3)}." if gaps else "")

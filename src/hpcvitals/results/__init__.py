@@ -78,6 +78,8 @@ class Resumable(Struct, kw_only=True):
     not_rebooted: list[str] = []
     still_reserved: list[str] = []  # Those that need no command, and return when their reservation ends.
     only_rebooted: list[str] = []  # Those whose one tie to the maintenance is an unexpected reboot.
+    rebooting: list[str] = []  # Those that are held back until a pending reboot is over.
+    closed_queues: list[str] = []  # Queues of the maintenance's nodes that have yet to be opened.
     command: str | None  # The scheduler's own, to resume `nodes`.
     held_back: dict[str, str]  # Each of the others, and why.
 

@@ -82,6 +82,7 @@ class Scheduler:
     # For output that is this scheduler's but holds too little: the command to save instead.
     better_command: Callable[[bytes], str | None]
     scrub: Callable[[bytes], bytes] = lambda data: data  # Cuts jobs' environments out of any output.
+    forgets_dead_nodes: bool = False  # They drop off its list, and are never shown as down.
     prints_nothing: bool = False  # Some of its commands answer "none" with empty output.
     read: Callable[[Output, Clock], list[Reading]]  # One for each source that the output holds.
     complete: Callable[[Draft, Recording], None]  # Works out what takes more than one output.

@@ -93,6 +93,8 @@ def make_node(*, state: str, load: float | None, system: str | None, last_busy: 
         flags=flags,
         transition=transition,
         transition_since=last_busy if emptied else None,
+        powered_down="POWERED_DOWN" in flags and transition != "powering up",
+        reboot_pending="REBOOT_REQUESTED" in flags,
         in_maintenance="MAINTENANCE" in flags,
         unexpected_reboot=_only_rebooted(flags, fields),
         reserved="RESERVED" in flags or "PLANNED" in flags,
