@@ -63,8 +63,8 @@ def test_node_black_hole(
 
     Fires when `jobs` or more, of `users` or more, failed within `seconds` of starting, and are `percent`
     of all that ended there within the window. Quiet for one user's broken array, for jobs that fail on
-    most other nodes too, for a node that is already out of service unless `--maintenance` names it, and once it has rebooted or
-    completed over `jobs` since.
+    most other nodes too, for a node that is already out of service unless `--maintenance` names it,
+    and once it has rebooted or completed over `jobs` since.
     """
     if node.state == "down" or (node.state in ("drained", "draining", "maintenance") and not node.returning):
         masked()

@@ -88,7 +88,7 @@ def test_commands_run_side_by_side_and_a_deadline_ends_their_children(cli, stand
     done = cli("run", "-i", write("hosts", f"{LOCAL_HEAD} hpcvitals_timeout=3"), env=stand_ins | hang)
     assert time.monotonic() - began < 9
     assert done.code == 2
-    assert {verdict for verdict in done.verdicts if verdict[2] != "unknown"} == {
+    assert {verdict for verdict in done.verdicts if verdict[2] != "unknown"} == LOST | {
         ("service_down", "slurmctld", "critical")
     }
     assert "no answer in 3 s" in done.out

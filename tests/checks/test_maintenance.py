@@ -1,6 +1,7 @@
 """Known and fixed findings, the nodes of a maintenance, and which of them are fit to resume."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -190,6 +191,12 @@ def test_another_drain_reason_is_another_fault(suite, reason, status):
     assert statuses(run(suite, drained(reason=reason), was(drained(reason="9 ECC errors")))) == {
         ("node_drained", "n1"): status
     }
+
+
+def test_a_node_that_drops_off_htcondors_list_is_not_cleared(suite):
+    pool = replace(make_cluster([n()]), scheduler="htcondor")
+    assert run(suite, n()).cleared("c", "node_drained", "retired")
+    assert not suite.run(Work([Target(pool, Plan())])).cleared("c", "node_drained", "dead")
 
 
 def test_a_misspelt_maintenance_cannot_pass_a_silent_node(suite):

@@ -18,6 +18,7 @@ HTCONDOR = Scheduler(
     read=formats.read,
     complete=complete.complete,
     excerpts=excerpts.excerpts,
+    forgets_dead_nodes=True,
     remedies={
         "show_node": "condor_status {}",
         "list_node_jobs": "condor_status {} -af Name RemoteUser GlobalJobId",

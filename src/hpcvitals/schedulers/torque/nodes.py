@@ -105,6 +105,7 @@ def node_of(record: Record, clock: Clock) -> Node:
         flags=(*flags, power) if power.lower() in _ASLEEP else flags,
         # Sites keep notes on healthy nodes too.
         reason=None if state == "up" else reason,
+        powered_down=power.lower() in _ASLEEP,
         reserved="reserve" in flags,
         cpus=cpus,
         cpus_used=held.total(),
