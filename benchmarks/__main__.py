@@ -144,7 +144,8 @@ def _time_in_browser(report: Path) -> float:
 def _mail_size(results: Path) -> int:
     code = (
         "import sys, pathlib; from hpcvitals.results import read_results; from hpcvitals.reports.mail import Mailer;"
-        "mail = Mailer(mail_to=('a@example.org',)).compose(read_results(pathlib.Path(sys.argv[1])), '');"
+        "from hpcvitals.reports.admin_mail import compose;"
+        "mail = compose(Mailer(mail_to=('a@example.org',)), read_results(pathlib.Path(sys.argv[1])), '');"
         "print(len(mail.as_bytes()))"
     )
     return int(subprocess.check_output([sys.executable, "-c", code, results]))
