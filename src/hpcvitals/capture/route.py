@@ -20,6 +20,8 @@ READY = b"hpcvitals-ready"  # What comes before it is a login's chatter.
 # Every login shell understands this. The script itself goes to `sh`, on its standard input.
 LOGIN = f"echo {READY.decode()}; exec /bin/sh"
 
+# A new task imports its workers, and ClusterShell takes another thread's half-loaded module for a whole one.
+_STARTING = threading.Lock()
 _NO_FORWARDING = ("-o", "ForwardAgent=no", "-o", "ForwardX11=no")
 # With a process group of its own, as sshd would give it.
 _HERE = (sys.executable, "-ISc", "import os, sys; os.setsid(); os.execv('/bin/sh', ['sh', '-c', sys.argv[1]])")
@@ -97,7 +99,8 @@ class Route(EventHandler):  # type: ignore[misc]
         raise NotImplementedError
 
     def run(self) -> None:
-        task = task_self()
+        with _STARTING:
+            task = task_self()
         try:
             task.set_info("fanout", self._fanout)
             for stream in ("stdout", "stderr"):
