@@ -170,3 +170,10 @@ def test_a_branch_without_its_trunk_has_no_target(read):
 def test_down_only_for_a_reboot(read, fields, expected):
     [found] = read(f"NodeName=a BootTime=1700000500 {fields}\n").nodes
     assert (found.state, found.unexpected_reboot) == ("down", expected)
+
+
+@pytest.mark.parametrize(("nodes", "started"), [("|None assigned", False), ("|n1", True), ("", True)])
+def test_a_failure_in_no_time_is_a_refusal_only_where_there_are_known_to_be_no_nodes(read, nodes, started):
+    header = "JobID|State|ExitCode|Start|End|Elapsed" + "|NodeList" * bool(nodes)
+    [found] = read(f"{header}\n7|FAILED|1:0|1700000000|1700000000|00:00:00{nodes}\n").history
+    assert (bool(found.started), found.exit_code) == (started, 1 if started else None)

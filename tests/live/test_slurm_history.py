@@ -51,3 +51,16 @@ def test_draining_the_black_hole_ends_the_alarm(planted):
     with planted.broken(drain, resume):
         verdicts = planted.hpcvitals("run").verdicts
     assert verdicts == {("node_drained", "n1", "warning"), ("user_failing_jobs", "carol", "warning")}
+
+
+@pytest.mark.parametrize("saved", [None, "squeue --json", "scontrol show job", "sacct -a --json", "sacct -aP -o ALL"])
+def test_a_submission_that_was_refused_did_not_start_or_fail(planted, saved):
+    planted.shell("! lab as dave sbatch -w gpu1 --wrap true")
+    planted.wait_for("sacct -u dave -nX | grep -q FAILED")
+    if saved:
+        planted.shell(f"{saved} >saved")
+    source = ["--snapshot=saved"] if saved else []
+    jobs = json.loads(planted.hpcvitals("show", "history", "--user=dave", "--format=json", *source).out)
+    assert {(job["started"], job["exit_code"], job["signal"]) for job in jobs} == {(None, None, None)}
+    [dave] = json.loads(planted.hpcvitals("show", "users", "--user=dave", "--format=json", *source).out)
+    assert dave["failed"] == 0

@@ -74,11 +74,11 @@ _kind = kinds_by(
 
 def _job(job_id: str, row: Fields, clock: Clock) -> Job:
     get = row.get
-    nodes, ended, elapsed = given(get("nodelist")), given(get("end")), duration(get("elapsed"))
+    nodes, ended, elapsed = values.node_list(get("nodelist")), given(get("end")), duration(get("elapsed"))
     if elapsed is None and (seconds := integer(get("elapsedraw"))) is not None:
         elapsed = timedelta(seconds=seconds)
     return make_job(
-        _kind(row, ended is not None, nodes is not None),
+        _kind(row, ended is not None, bool(nodes)),
         clock,
         shown_identity(job_id),
         name=get("jobname"),

@@ -93,6 +93,8 @@ def make_job(
         nodes = elapsed = None
     elif state == "ended":
         start, end = clock.past(started), clock.past(ended)
+        if nodes == "" and start == end and not elapsed:  # Refused or cancelled: its start and status are made up.
+            start, kind = None, replace(kind, exit_code=None, signal=None) if kind.outcome == "failed" else kind
     else:
         start = clock.past(started, elapsed)
         if state == "exiting":  # If it is being requeued, this is still its old deadline and no past event.

@@ -14,7 +14,7 @@ from hpcvitals.schedulers.slurm.jobs import make_job, make_kind
 from hpcvitals.schedulers.slurm.json_jobs import Exit, exit_status, identity, minutes
 from hpcvitals.schedulers.slurm.json_values import Number, Words, each, joined, whole
 from hpcvitals.schedulers.slurm.usage import Step, with_usage
-from hpcvitals.schedulers.slurm.values import given, names
+from hpcvitals.schedulers.slurm.values import names
 
 
 class _Count(Struct, gc=False):
@@ -135,10 +135,10 @@ def _record(job: _Record, clock: Clock) -> Job:
     counts = job.tres.allocated or (job.tres.requested if isinstance(job.tres.requested, list) else [])
     tres = ",".join(f"{c.type}{'/' + c.name if c.name else ''}={c.count}" for c in counts if (c.count or 0) > 0)
     cpu_seconds = sum(step.time.cpu_seconds() for step in job.steps) or job.time.cpu_seconds()
-    nodes, elapsed = given(job.nodes), whole(job.time.elapsed)
+    nodes, elapsed = values.node_list(job.nodes), whole(job.time.elapsed)
     array = (job.array.job_id, job.array.task_id, _task_list(job.array.task))
     kind = make_kind(
-        recorded_meaning(joined(job.state.current), bool(whole(job.time.end)), nodes is not None),
+        recorded_meaning(joined(job.state.current), bool(whole(job.time.end)), bool(nodes)),
         queues=names(job.partition),
         time_limit=minutes(job.time.limit),
         restarts=whole(job.restart_cnt),

@@ -17,6 +17,7 @@ from hpcvitals.schedulers.slurm.values import (
     integer,
     memory,
     names,
+    node_list,
     tres,
 )
 
@@ -123,9 +124,9 @@ def _job(record: str, layout: Layout, clock: Clock) -> Job:
     fields = pairs(f"{ids} {rest}")
     get = fields.get
     clock.past(given(get("LastSchedEval")))
-    nodes, group = given(get("NodeList")), _GROUP.search(rest)
+    nodes, group = node_list(get("NodeList")), _GROUP.search(rest)
     return make_job(
-        _kind(fields, get("Priority") == "0", nodes is not None, given(get("PreemptEligibleTime")) is not None),
+        _kind(fields, get("Priority") == "0", bool(nodes), given(get("PreemptEligibleTime")) is not None),
         clock,
         identity_of(fields),
         name=name,

@@ -122,6 +122,11 @@ def task_count(tasks: str) -> int | None:
 
 
 @_cached
+def node_list(text: str | None) -> str | None:
+    """Empty where Slurm says that there are none, and None where it does not say."""
+    return None if text is None else given(text) or ""
+
+
 def exit_status(text: str | None) -> tuple[int | None, int | None]:
     """The exit code and signal in 3:0, or in a wait status such as 768."""
     if text is None or text in _BLANKS:
