@@ -81,7 +81,7 @@ def test_search_filters_and_links(view):
     page = view()
     shown = page.locator(".finding:visible")
     page.fill("#search", "CAROL")
-    expect(shown).to_have_count(2)
+    expect(shown).to_have_count(3)
     page.fill("#search", "nothing like it")
     expect(page.locator("#no-match")).to_be_visible()
     page.fill("#search", "")
@@ -101,7 +101,7 @@ def test_search_filters_and_links(view):
 
 def test_it_reads_without_scripts(view):
     page = view(java_script_enabled=False)
-    expect(page.locator(".finding:visible")).to_have_count(9)
+    expect(page.locator(".finding:visible")).to_have_count(10)
     expect(page.locator("#coverage")).to_contain_text("does not report memory in use")
 
 

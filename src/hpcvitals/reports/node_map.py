@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hpcvitals.reports.groups import shorten
@@ -18,7 +18,8 @@ _RACK_NAMES = [re.compile(pattern) for pattern in (r"(.*\D|)\d+\D*$", r"(\D*\d+)
 class Cell(NamedTuple):
     name: str
     state: str
-    look: str  # "busy", "flagged" or both, for a node that is up.
+    busy: bool
+    worst: str | None  # The status of its worst finding, for a node that is up.
     title: str
     usage: str
 
@@ -34,7 +35,7 @@ def _short_name(name: str) -> str:
     return name if "." not in name or name[:1].isdigit() else _DOMAIN.sub("", name, count=1)
 
 
-def _cell(node: NodeView, name: str, flagged: bool) -> Cell:
+def _cell(node: NodeView, name: str, worst: str | None) -> Cell:
     total, unit = (node.slots, "slots") if node.slots else (node.cpus, "CPUs")
     title = f"{node.name}: {node.state}"
     if node.reason:
@@ -44,9 +45,9 @@ def _cell(node: NodeView, name: str, flagged: bool) -> Cell:
     if node.load is not None:
         title += f", load {node.load}"
     if node.state != "up":
-        return Cell(name, node.state, "", title, node.state)
+        return Cell(name, node.state, False, None, title, node.state)
     usage = f"{node.cpus_used}/{total or '?'} {unit}" if node.cpus_used else "idle" if node.cpus_used == 0 else "up"
-    return Cell(name, "up", " busy" * bool(node.cpus_used) + " flagged" * flagged, title, usage)
+    return Cell(name, "up", bool(node.cpus_used), worst, title + (f"; {worst}" if worst else ""), usage)
 
 
 def _rows(cells: list[Cell]) -> list[list[Cell]]:
@@ -67,12 +68,12 @@ def _title(row: list[Cell]) -> str:
     return shorten(fold(cell.name for cell in row), 24) if len(row) <= 500 else f"{row[0].name[:18]} and on"
 
 
-def racks(cluster: ClusterView, flagged: Container[tuple[str, str]]) -> list[Rack]:
-    cells = [_cell(n, _short_name(n.name), (cluster.name, n.name) in flagged) for n in cluster.nodes or ()]
+def racks(cluster: ClusterView, flagged: Mapping[str, str]) -> list[Rack]:
+    cells = [_cell(n, _short_name(n.name), flagged.get(n.name)) for n in cluster.nodes or ()]
     rows, found = _rows(cells), []
     for row in rows:
         shown = row
         if len(cells) > _MOST_CELLS:
-            shown = [cell for cell in row if cell.state != "up" or "flagged" in cell.look][: _MOST_CELLS // len(rows)]
+            shown = [cell for cell in row if cell.state != "up" or cell.worst][: _MOST_CELLS // len(rows)]
         found.append(Rack(_title(row), shown, len(row) - len(shown)))
     return found

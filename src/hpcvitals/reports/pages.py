@@ -1,6 +1,6 @@
 """Rendering the Jinja templates."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC
 from functools import cache
 from typing import Any
@@ -40,10 +40,10 @@ def _environment() -> Environment:
 
 def _context(results: Results) -> dict[str, Any]:
     found = groups.group_findings(results)
-    flagged: dict[tuple[str, str], str] = {}
+    flagged: dict[str, dict[str, str]] = defaultdict(dict)  # For each cluster, each node's worst status.
     for finding in sorted(results.findings, key=lambda finding: WORST_FIRST.index(finding.status)):
         if finding.kind == "node" and not finding.severity:
-            flagged.setdefault((finding.cluster, finding.subject), finding.status)
+            flagged[finding.cluster].setdefault(finding.subject, finding.status)
     return {
         "results": results,
         "groups": found,
@@ -57,7 +57,7 @@ def _context(results: Results) -> dict[str, Any]:
         "judged": verdict.checks_judged(results),
         "several": len(results.clusters) > 1,
         "most_rows": min(500, max(10, _MOST_ROWS // max(1, sum(1 + len(g.consequences) for g in found)))),
-        "racks": lambda cluster: node_map.racks(cluster, flagged),
+        "racks": lambda cluster: node_map.racks(cluster, flagged[cluster.name]),
         "fixed": groups.by_cause(results.fixed, 5),
         "remarks": lambda group: groups.remarks(group, results),
         "held_back": resuming.held_back,
