@@ -51,6 +51,7 @@ await counts 1 jobs_with 'JobStatus == 4 && ClusterId == 16'
 await counts 4 condor_history -af ClusterId
 await counts 1 condor_history -file /srv/hosts/submit2/spool/history -af ClusterId
 await counts 7 jobs_with 'JobStatus == 2'
+await counts 1 jobs_with 'ClusterId == 5 && MemoryUsage > RequestMemory'
 condor_drain -graceful -reason 'kernel update' node02.pool.test
 await counts 3 condor_status -constraint Draining -af Name
 await counts 7 condor_status -constraint 'SlotType == "Dynamic"' -af Name
