@@ -19,10 +19,11 @@ from hpcvitals.files import bundled
 HPCVITALS = [sys.executable, "-m", "hpcvitals"]
 JSON, QHOST = "slurm-json", "gridengine-qhost"
 _VERDICTS = (0, 1, 2)
+_MET = {True: "yes", False: "**no**", None: ""}
 
 
-def row(work: str, measured: object, target: str, met: bool) -> None:
-    print(f"| {work} | {measured} | {target} | {'yes' if met else '**no**'} |", flush=True)
+def row(work: str, measured: object, target: str = "none", met: bool | None = None) -> None:
+    print(f"| {work} | {measured} | {target} | {_MET[met]} |", flush=True)
 
 
 def megabytes(folder: Path) -> str:
@@ -72,6 +73,11 @@ class Bench:
                     row(work, ours, f"2.5 times the time and half the memory of `lxml.etree.parse`: {bare}", met)
                 else:
                     row(work, ours, f"{limit:.1f} s, twice {JSON}", ours.seconds <= limit)
+
+    def history(self) -> None:
+        for form in sorted(form for form in writers() if form.endswith("-live")):
+            with self.written(form, self.nodes, f"--ended={self.nodes * 10}") as folder:
+                row(f"{form}, and {self.nodes * 10:,} ended jobs", self.run(folder))
 
     def scale(self) -> None:
         usual = self.usual
@@ -154,6 +160,7 @@ def _mail_size(results: Path) -> int:
 PARTS: dict[str, Callable[[Bench], object]] = {
     "json": lambda bench: bench.usual,
     "formats": Bench.formats,
+    "history": Bench.history,
     "outage": Bench.outage,
     "small": Bench.small,
     "sweep": Bench.sweep,
