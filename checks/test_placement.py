@@ -72,7 +72,7 @@ def test_stray_processes(
         stale = {process.pid for tenant in stale_groups(inside, grace) for process in tenant.processes}
         left_by_jobs = all(process.pid in stale for user in users for process in by_user[user])
         caused_by = ("stale_cgroups", probe.name) if left_by_jobs else None
-        fail(f"has {what} ({details})", cause=f"running {what}", caused_by=caused_by, extent=users)
+        fail(f"has {what} ({details})", cause=f"with {what}", caused_by=caused_by, extent=users)
 
 
 @pytest.mark.needs("nodes", "jobs")

@@ -1,5 +1,6 @@
 """What a probe finds inside each machine."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import timedelta
@@ -9,12 +10,16 @@ from typing import Any
 import pytest
 
 from hpcvitals.model import Cluster, Probe
-from hpcvitals.model.probe import Disk, Link
-from hpcvitals.probes.answers import answered, expected_out, is_down, nodes_of
+from hpcvitals.model.probe import NOT_ASKED, Disk, Link
+from hpcvitals.probes.answers import answered, common_problem, expected_out, is_down, nodes_of
 from hpcvitals.text import count, duration, listing, size
 from hpcvitals.verdicts import fail, unknown
 
+# Errors that a sound file system gives to a login with no rights or no Kerberos ticket, and a missing `stat`.
+_CLOSED_TO_US = re.compile(r"denied|not permitted|key |not (found|supported|implemented)", re.IGNORECASE)
 
+
+@pytest.mark.hurts_jobs
 def test_node_unreachable(probe: Probe, cluster: Cluster) -> None:
     """The scheduler does not call the node down, and it cannot be probed. Try ssh to it by hand: look at its sshd,
     its host key and, if the login hangs, the file system of the home folder.
@@ -22,9 +27,7 @@ def test_node_unreachable(probe: Probe, cluster: Cluster) -> None:
     Its other probe checks are then unknown. Quiet in a maintenance reservation.
     """
     if probe.problem and not is_down(probe, cluster) and not expected_out(probe, cluster):
-        # ssh names the host before its last colon.
-        reason = probe.problem if "gateway" in probe.problem else probe.problem.rpartition(": ")[2]
-        fail(f"cannot be probed: {probe.problem}", cause=f"cannot be probed: {reason}")
+        fail(f"cannot be probed: {probe.problem}", cause=f"cannot be probed: {common_problem(probe)}")
 
 
 @pytest.mark.severity("critical")
@@ -48,8 +51,9 @@ def test_mount_broken(probe: Probe, cluster: Cluster) -> None:
     if broken := [mount for mount in probe.mounts if mount.state not in ("ok", "unknown")]:
         message = "; ".join(f"{mount.path} {words.get(mount.state, f'fails: {mount.detail}')}" for mount in broken)
         fail(message, cause=message, extent={mount.path for mount in broken})
-    if unseen := next((mount for mount in probe.mounts if mount.state == "unknown"), None):
-        pytest.skip(f"{unseen.path} could not be checked: {unseen.detail}")
+    if unseen := [mount for mount in probe.mounts if mount.state == "unknown"]:
+        alike = [mount.path for mount in unseen if mount.detail == unseen[0].detail]
+        pytest.skip(f"{listing(alike, 3)} could not be checked: {unseen[0].detail}")
 
 
 def fullness(disk: Disk, percent: float, inode_percent: float) -> str | None:
@@ -102,10 +106,13 @@ def test_disk_full(
     if full:
         cause = f"{listing(list(full))} nearly out of space or inodes"
         fail("; ".join(full.values()), cause=cause, extent=set(full))
-    listed = {mount.path for mount in probe.mounts if mount.state != "ok"}  # Those have mount_broken.
+    listed = {mount.path for mount in probe.mounts if mount.state not in ("ok", "unknown")}  # Those have mount_broken.
     unread = [disk for disk in probe.disks if (disk.hung or disk.problem) and disk.path not in listed]
     if hung := [disk.path for disk in unread if disk.hung]:
         message = f"{listing(hung, 3)} gave no answer in {probe.patience:g} s"
+        unknown(message, cause=message)
+    if dead := [disk for disk in unread if not _CLOSED_TO_US.search(disk.problem or "")]:
+        message = f"{listing([disk.path for disk in dead], 3)} could not be measured: {dead[0].problem}"
         unknown(message, cause=message)
     if elsewhere or unread or not probe.disks:
         why = f"{unread[0].path} could not be measured: {unread[0].problem}" if unread else "no file system was seen"
@@ -140,13 +147,15 @@ def test_unit_failed(probe: Probe, cluster: Cluster) -> None:
     """
     if not answered(probe, cluster):
         return
-    if not probe.units:
+    if probe.units is None or not (probe.units or probe.units_not_asked):
         pytest.skip("it does not run systemd" if probe.units is None else "no hpcvitals_units are listed")
     if bad := {
         unit: state for unit, state in probe.units.items() if state not in ("active", "reloading", "refreshing")
     }:
         message = "; ".join(f"{unit} is not active: {state}" for unit, state in bad.items())
         fail(message, cause=message, extent=set(bad))
+    if probe.units_not_asked:
+        pytest.skip(f"{listing(probe.units_not_asked, 3)} could not be checked: {NOT_ASKED}")
 
 
 def configured_gpus(probe: Probe, cluster: Cluster) -> int:

@@ -114,7 +114,7 @@ def test_a_wide_job_shows_its_worst_nodes_and_names_those_that_did_not_answer(sh
         ("--job=9", "there is no job 9"),
         ("--user=cy", "cy has no running job"),
         ("--node=m1", "the nearest valid name is n1"),
-        ("--node=n2", "n2 was not probed"),
+        ("--node=n2", "n2 cannot be drawn: not probed"),
         ("--node=n1 --job=1", "only one of --job and --node"),
         ("--local", "cannot go with --snapshot"),
     ],

@@ -17,7 +17,7 @@ from hpcvitals.inventory.probing import ProbeHost
 from hpcvitals.loading import Origin, load
 from hpcvitals.loading.probing import probe_here, probed
 from hpcvitals.model import Cluster, Node
-from tests.support import HPCVITALS, LOCAL_HEAD, NO_LOAD, Done, install_stand_ins, read_cluster
+from tests.support import DEMO, HPCVITALS, LOCAL_HEAD, NO_LOAD, Done, install_stand_ins, read_cluster
 
 # The address says how the host behaves. Any other is a healthy one with a chatty login.
 SSH = """#!/bin/sh
@@ -305,3 +305,44 @@ def test_bad_variables_are_refused(tmp_path, variable, words):
     (tmp_path / "hosts").write_text(f"n1 {variable}")
     with pytest.raises(InputError, match=words):
         read_site(tmp_path / "hosts")
+
+
+def test_what_the_inventory_has_gained_since_the_snapshot_is_not_covered(site):
+    site.write("n01.example.org hpcvitals_probe=true hpcvitals_mounts=/proc")
+    assert site.hpcvitals("record", "-i", "hosts", "-o", "old.zip").code == 0
+    site.write("n01.example.org hpcvitals_mounts=/proc,/data:RO hpcvitals_units=munge")
+    done = site.hpcvitals("run", "-i", "hosts", "--snapshot=old.zip", "-k", "mount_broken or unit_failed")
+    assert done.code == 3 and not any(check["passed"] for check in done.results["checks"])
+    gaps = {gap["reason"].split()[0] for gap in done.results["not_covered"] if "not in the inventory" in gap["reason"]}
+    assert gaps == {"/data", "munge"}
+
+
+def test_probe_is_refused_with_a_snapshot_that_has_none(site):
+    done = site.hpcvitals("run", "--probe", f"--snapshot={DEMO}")
+    assert done.code == 3 and "record it with --probe" in done.out
+
+
+@pytest.mark.parametrize("selection", [["--user=alice"], ["-k", "mount_broken or clock_skewed"], []], ids=str)
+def test_a_refused_login_is_one_line_with_its_reason_in_any_selection(site, selection):
+    site.write("n01 hpcvitals_probe=true ansible_host=refuses")
+    lines = site.hpcvitals("run", "-i", "hosts", "--all", *selection).out.splitlines()
+    [line] = [line for line in lines[1:] if line.startswith("UNKNOWN")]
+    assert "n01" in line and "Connection refused" in line
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("login1 hpcvitals_login=true hpcvitals_cluster=haed", "names no cluster: haed"),
+        ("n01 hpcvitals_mounts=/apps:r0", "no ending but :ro"),
+    ],
+)
+def test_slips_in_the_probes_variables_are_named(site, line, words):
+    with pytest.raises(InputError, match=words):
+        site.cluster(line)
+
+
+def test_a_gateways_python_may_be_set_beside_the_gateways(site):
+    site.write("n01 hpcvitals_gateways=gw1,gw2 hpcvitals_gateway_python=/a\ngw2 hpcvitals_gateway_python=/b")
+    host = read_site(site.inventory).hosts.probe_host("n01", "n01", 30)
+    assert [gateway.python for gateway in host.gateways] == ["/a", "/b"]

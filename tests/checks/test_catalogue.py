@@ -8,6 +8,7 @@ import pytest
 from hpcvitals.model import Node
 from hpcvitals.results import Reference
 from tests.checks.building import GIB, ago, daemon, expecting, four, j, judge, n
+from tests.checks.cases.probes import disk
 from tests.checks.cases.scheduler_view import LATE, ON_N1
 
 CASES = [import_module(f"tests.checks.cases.{path.stem}") for path in sorted(Path(__file__).parent.glob("cases/*.py"))]
@@ -78,3 +79,12 @@ def test_a_figure_that_was_not_reported_is_no_pass(suite, check):
     results = judge(suite, [Node(name="n1")], check)
     assert (results.checks[0].skipped, results.checks[0].passed, results.status) == (1, 0, "unknown")
     assert any(check in gap.checks for gap in results.not_covered)
+
+
+@pytest.mark.parametrize(
+    ("problem", "unknown"),
+    [("Stale file handle", 1), ("Transport endpoint is not connected", 1), ("Permission denied", 0), ("not found", 0)],
+)
+def test_a_mount_that_fails_is_unknown_and_one_that_is_closed_to_us_is_not_covered(suite, problem, unknown):
+    [check] = judge(suite, [disk(problem=problem)], "disk_full").checks
+    assert (check.passed, check.unknown, check.skipped) == (0, unknown, 1 - unknown)

@@ -32,7 +32,7 @@ _Drawings = tuple[list[PlacementView], list[str]]  # And what could not be drawn
 
 def _trouble(probe: Probe | None, cluster: Cluster) -> str | None:
     if probe is None:
-        return "was not probed when the snapshot was recorded, which takes --probe"
+        return "cannot be drawn: not probed when the snapshot was recorded, which takes --probe"
     if probe.name in occupancies(cluster):
         return None
     if probe.problem or not probe.placement:
@@ -55,8 +55,9 @@ def _local(options: Namespace) -> _Drawings:
         chosen = [tenant for tenant in inside.tenants if any(process.ours for process in tenant.processes)]
     if not chosen and (options.job or options.user):
         wanted = f"job {options.job}" if options.job else f"a job of {options.user}"
-        present = listing([tenant.name for tenant in inside.tenants]) or "none"
-        raise InputError(f"this machine has no cgroup of {wanted}; it has {present}")
+        present = listing([tenant.name for tenant in inside.tenants])
+        others = f"; it has {present}" if present else ", or of any job"
+        raise InputError(f"this machine has no cgroup of {wanted}{others}")
     return [job_view(inside, chosen[0], _MOST_ROWS) if chosen else node_view(inside)], []
 
 
@@ -89,6 +90,9 @@ def _find_job(options: Namespace, clusters: list[Cluster]) -> tuple[int, Job]:
     if started:
         return min(started, key=lambda item: (item[1].id != wanted, natural_key(item[1].id)))
     _need("jobs", clusters)
+    if options.user:
+        others = {job.user for cluster in clusters for job in cluster.jobs if job.user and job.state == "running"}
+        raise InputError(f"{user} has no running job" + (f"; {suggest(user, others)}" if others else ""))
     if not wanted:
         raise InputError(f"{user} has no running job: give --job, --user, --node or --local")
     if found:

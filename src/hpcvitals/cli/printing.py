@@ -58,6 +58,8 @@ def for_people(key: str, value: Any) -> str:
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if key == "failures":  # "signal 9:14" would pass for Slurm's exit code and signal.
+        return printable(", ".join(f"{cause} ({jobs:,})" for cause, jobs in value.items()))
     if isinstance(value, tuple | dict):
         return printable(fold(value) if key == "nodes" else _joined(value))
     if isinstance(value, datetime):

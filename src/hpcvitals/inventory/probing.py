@@ -56,7 +56,7 @@ class HostSettings:
     def probe_host(self, name: str, host: str, timeout: float) -> ProbeHost:
         """`host` is the inventory's name for the machine, or its address if the inventory lacks it."""
         own, ssh = self.of(host), self._ssh(host)
-        through = own.get("gateways", ())
+        through, python = own.get("gateways", ()), own.get("gateway_python", "python3")
         commands = ((k.removeprefix(known.SITE_PROBE), v) for k, v in own.items() if k.startswith(known.SITE_PROBE))
         return ProbeHost(
             name=name,
@@ -64,7 +64,7 @@ class HostSettings:
             login=own.get("login", False),
             timeout=own.get("probe_timeout", timeout),
             gateways=tuple(
-                Gateway(gateway, self._ssh(gateway), self.of(gateway).get("gateway_python", "python3"))
+                Gateway(gateway, self._ssh(gateway), self.of(gateway).get("gateway_python") or python)
                 for gateway in (through if ssh and host not in through else ())
             ),
             request=Request(own.get("mounts", ()), own.get("units", ()), tuple(sorted(commands))),

@@ -99,9 +99,9 @@ def _items(value: Any) -> tuple[str, ...]:
 
 
 def _mounts(value: Any) -> tuple[str, ...]:
-    mounts = _items(value)
-    if not all(mount.startswith("/") for mount in mounts):
-        raise ValueError("absolute paths, such as /home,/apps:ro")
+    mounts = tuple(re.sub(r"(?i):r[ow]$", lambda mode: mode[0].lower(), mount) for mount in _items(value))
+    if any(mount[:1] != "/" or re.search(r":(?!r[ow]$)[\w-]*$", mount) for mount in mounts):
+        raise ValueError("absolute paths with no ending but :ro, such as /home,/apps:ro")
     return mounts
 
 

@@ -84,6 +84,8 @@ class Origin:
         recordings = opened.recordings + sort_saved_files(
             opened, [h.scheduler for h in self.site.heads] if self.site else []
         )
+        if self.probe and all(recording.probes is None for recording in recordings):
+            raise InputError("--probe cannot add to a snapshot, and this one has no probes: record it with --probe")
         return [_described(recording, self.site, len(recordings)) for recording in recordings]
 
     def assembled(self, recording: Recording) -> Cluster:

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from hpcvitals.capture.live import Progress
 from hpcvitals.capture.recording import ProbeOutput, Recording
-from hpcvitals.errors import InputError
+from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory import Head
 from hpcvitals.inventory.probing import FANOUT, NO_SETTINGS, HostSettings, ProbeHost
+from hpcvitals.inventory.tree import Variables
 from hpcvitals.loading.limit import limited
 from hpcvitals.loading.machines import node_matcher
 from hpcvitals.model import Cluster, Node, Probe
@@ -48,6 +49,15 @@ def _machines(recording: Recording, cluster: Cluster, settings: HostSettings, he
     return machines
 
 
+def wishes_on_replay(recording: Recording, cluster: Cluster, origin: "Origin") -> dict[str, Variables]:
+    """What the inventory would have asked of each machine, by its probe's name."""
+    if origin.live or not origin.site or not recording.probes:
+        return {}
+    settings = origin.site.hosts
+    machines = _machines(recording, cluster, settings, origin.site.heads)
+    return settings.ours | {machine.name: settings.of(machine.host) for machine in machines}
+
+
 def _candidates(recordings: list[Recording], origin: "Origin") -> list[list[_Machine]]:
     """For each cluster, its nodes and its share of the inventory's other hosts."""
     settings, heads = _settings(origin), origin.site.heads if origin.site else []
@@ -65,7 +75,10 @@ def _candidates(recordings: list[Recording], origin: "Origin") -> list[list[_Mac
     positions = {name: position for position, r in enumerate(recordings) for name in (r.head, r.cluster) if name}
     for host, own in settings.ours.items():
         if host not in taken and own.get("probe", own.get("login")):
-            found[positions.get(host, positions.get(own.get("cluster", ""), 0))].append(_Machine(host, host))
+            name = host if host in positions else own.get("cluster")
+            if name is not None and name not in positions:
+                raise InputError(f"hpcvitals_cluster of {host} names no cluster: {name}; {suggest(name, positions)}")
+            found[positions.get(name or "", 0)].append(_Machine(host, host))
     return found
 
 

@@ -13,6 +13,7 @@ from hpcvitals.inventory.variables import EXPECTATIONS, PREFIX, read_value, time
 from hpcvitals.loading.insides import with_insides
 from hpcvitals.loading.machines import node_matcher
 from hpcvitals.loading.origin import Origin
+from hpcvitals.loading.probing import wishes_on_replay
 from hpcvitals.model import Cluster, ExpectedNode, Source
 
 _READERS = EXPECTATIONS | {"memory": whole_number}  # A plan already has it in bytes.
@@ -32,7 +33,8 @@ def _expected(name: str, settings: dict[str, Any]) -> ExpectedNode:
 
 
 def _target(recording: Recording, origin: Origin) -> Target:
-    cluster, plan = with_insides(origin.assembled(recording), recording), recording.plan
+    cluster, plan = origin.assembled(recording), recording.plan
+    cluster = with_insides(cluster, recording, wishes_on_replay(recording, cluster, origin))
     match = node_matcher(cluster.nodes)
     listed = None if plan.listed is None else [match(host) for host in plan.listed]
     # The cluster's own hosts come last, to win over a namesake in another domain.

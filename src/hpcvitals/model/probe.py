@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from hpcvitals.model.placement import Placement
 
+NOT_ASKED = "not in the inventory when the snapshot was recorded"
+
 
 class Mount(Struct, frozen=True, gc=False, kw_only=True):
     """One of hpcvitals_mounts. It is "ok" when read-only if it was listed as PATH:ro."""
@@ -80,6 +82,7 @@ class Probe(Struct, frozen=True, kw_only=True):
     mounts: tuple[Mount, ...] = ()
     disks: tuple[Disk, ...] = ()
     units: Mapping[str, str] | None = {}  # The state of each of hpcvitals_units; None without systemd.
+    units_not_asked: tuple[str, ...] = ()  # Those that the inventory has gained since the snapshot.
     gpus: GpuReport | None = None  # None without nvidia-smi.
     links: tuple[Link, ...] | None = ()  # None if reading them hung.
     placement: Placement | None = None

@@ -22,6 +22,12 @@ def expected_out(probe: Probe, cluster: Cluster) -> bool:
     return any(node.in_maintenance and not node.returning for node in nodes_of(probe, cluster))
 
 
+def common_problem(probe: Probe) -> str:
+    """Without the host's name, which ssh puts before its last colon."""
+    problem = probe.problem or ""
+    return problem if "gateway" in problem else problem.rpartition(": ")[2]
+
+
 def answered(probe: Probe, cluster: Cluster) -> bool:
     """False for a node that is down. For one that did not answer, the check ends here as unknown."""
     __tracebackhide__ = True
@@ -30,7 +36,8 @@ def answered(probe: Probe, cluster: Cluster) -> bool:
     if probe.problem and expected_out(probe, cluster):
         pytest.skip("in maintenance, and not answering")
     if probe.problem:
-        unknown("could not be probed", cause="could not be probed", caused_by=("node_unreachable", probe.name))
+        cause = f"could not be probed: {common_problem(probe)}"
+        unknown(f"could not be probed: {probe.problem}", cause=cause, caused_by=("node_unreachable", probe.name))
     return True
 
 

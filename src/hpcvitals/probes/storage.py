@@ -66,8 +66,13 @@ def _holder(lines: list[str]) -> str | None:
     return holder
 
 
+def path_of(wish: str) -> str:
+    """Of one of hpcvitals_mounts."""
+    return posixpath.normpath(re.sub(r":r[ow]$", "", wish))
+
+
 def _mount(wish: str, lines: list[str], hung: bool) -> Mount:
-    path = posixpath.normpath(re.sub(r":r[ow]$", "", wish))
+    path = path_of(wish)
     if hung:
         return Mount(path=path, state="hung")
     holder = _holder(lines)

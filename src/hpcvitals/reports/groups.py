@@ -76,6 +76,8 @@ class Group:
             one_source = all(finding.message == first.message for finding in self.findings)
             why = first.message if one_source else first.cause
             return "could not tell" + (f": {why}" if why and not self.nested else "")
+        if self.nested and first.status == "unknown" and first.cause:  # The line above it has the reason.
+            return f"could not be judged by {count(len({finding.check for finding in self.findings}), 'check')}"
         if len(self.findings) == 1:
             return shorten(first.message, 400)
         if first.cause or all(finding.message == first.message for finding in self.findings):
@@ -96,7 +98,7 @@ def by_cause(findings: Iterable[Finding], most_per_check: int, nested: bool = Fa
     for f in findings:
         if f.kind == "source":
             groups[f.cluster, "", f.status, "" if nested else f.cause or f.message].append(f)
-        elif nested and f.status == "unknown" and f.cause:  # Such as each check of a node that cannot be probed.
+        elif f.caused_by and f.status == "unknown" and f.cause:  # Such as each check of a node that cannot be probed.
             groups[f.cluster, "", f.status, f.kind, f.cause].append(f)
         else:  # A check that names no cause has one for each wording, whatever the figures.
             cause = f.cause or re.sub(r"\d+(\.\d+)?", "0", f.message)

@@ -39,10 +39,13 @@ def stray_processes(inside: Occupancy, first_uid: int = FIRST_UID, grace: timede
     # Without the directory service, a uid may be that of any owner whose job we have not found.
     nameless_may_be_owner = any(job.id not in inside.by_job for job in inside.jobs)
     ending = [job for job in inside.ended if job.ended and job.ended >= cluster.now - grace]
+    logged_in = {process.uid for process in inside.placement.processes if process.ours}
 
     def excused(process: Process) -> bool:
         start = inside.start_of(process)
         if _too_young(inside, process, bool(process.job) or process.launched):
+            return True
+        if process.uid in logged_in and start >= cluster.now:  # The probe of another node on this machine.
             return True
         if process.owner is None:
             return process.uid in uids or nameless_may_be_owner
