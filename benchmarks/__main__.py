@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,7 @@ class Bench:
         subprocess.run(
             [sys.executable, "-m", "benchmarks.write", form, folder, f"--nodes={nodes}", *options], check=True
         )
+        os.sync()  # Or the disk would still be busy with it during the runs.
         yield folder
         shutil.rmtree(folder)
 
@@ -82,7 +84,7 @@ class Bench:
     def scale(self) -> None:
         usual = self.usual
         with self.written(JSON, self.nodes * 10) as folder:
-            ours = self.run(folder, repeats=1)
+            ours = self.run(folder)
             times = ours.seconds / usual.seconds, ours.megabytes / usual.megabytes
             measured = f"{ours}: {times[0]:.1f} and {times[1]:.1f} times"
             met = times[0] <= 12 and times[1] <= 10
@@ -130,7 +132,7 @@ class Bench:
         ours = self.run(bundled("examples/demo.zip"), repeats=5)
         row("the 10-node demo", ours, "1 s", ours.seconds <= 1)
         usage = measure([*HPCVITALS, "--help"], 5)
-        row("`--help`", usage, "0.2 s", usage.seconds <= 0.2)
+        row("`--help`", f"{usage.seconds:.2f} s", "0.2 s", usage.seconds <= 0.2)
 
 
 def _time_in_browser(report: Path) -> float:
