@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from hpcvitals.errors import InputError
 from hpcvitals.inventory import read_hosts, read_site
 from hpcvitals.text.hostnames import name_matcher
 from tests.support import DEMO, LOCAL_HEAD, ROOT, SLURM
@@ -195,3 +196,10 @@ def test_expectations_meet_the_cluster(cli, write):
 def test_the_example_matches_the_demo(cli):
     done = cli("run", "-i", ROOT / "inventory.example", "--snapshot", DEMO, "-k", "missing or unlisted or resources")
     assert (done.code, [check["passed"] for check in done.results["checks"]]) == (0, [10, 10, 10])
+
+
+@pytest.mark.parametrize("name", ["hpcvital_memory", "hpc_vitals_memory", "hpcvitlas_memory", "HPCVITALS_memory"])
+def test_a_slip_in_the_prefix_is_named_and_other_hpc_variables_are_left_alone(write, name):
+    assert read_site(write("good", "n1 hpc_virtual=1 hpc_install_dir=/x hpcvitals=1")).check_settings == []
+    with pytest.raises(InputError, match=f"{name} of n1 looks like ours.* hpcvitals_memory"):
+        read_site(write("bad", f"n1 {name}=1G"))

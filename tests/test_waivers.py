@@ -104,3 +104,8 @@ def test_a_misspelt_check_or_a_lost_file_stops_the_run(cli, waive, tmp_path):
     assert cli("run", "--snapshot", SNAPSHOT, "-i", hosts).refused("node_draind", "is node_drained")
     (tmp_path / "site/waivers.yml").unlink()
     assert cli("run", "--snapshot", SNAPSHOT, "-i", hosts).refused("cannot read", "waivers.yml")
+
+
+def test_curly_quotes_are_refused_where_they_would_match_nothing(write):
+    with pytest.raises(InputError, match="curly quotes"):
+        read_waivers(write("w.yml", "- check: node_down\n  nodes: \u201cn[04-05]\u201d\n  reason: away"))

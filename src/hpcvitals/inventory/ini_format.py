@@ -25,7 +25,7 @@ def _value(text: str) -> Any:
 def _assignment(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals or not name.strip():
-        raise ValueError(f"expected name=value and found {text}")
+        raise ValueError(f"expected name=value and found {text}; on a host's line, a value with blanks needs quotes")
     return name.strip(), _value(value.strip())
 
 

@@ -5,9 +5,11 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from difflib import SequenceMatcher
+from functools import cache
 from typing import Any
 
-from hpcvitals.errors import InputError
+from hpcvitals.errors import InputError, suggest
 from hpcvitals.inventory.tree import Variables, Vaulted
 from hpcvitals.text.reading import parse_duration, parse_flag, parse_size
 
@@ -187,11 +189,20 @@ def read_value(name: str, value: Any, reader: Callable[[Any], Any], owner: str) 
         raise InputError(f"{name} of {owner} is {shown}, and must be {error}") from error
 
 
+@cache
+def _meant_for_us(name: str) -> bool:
+    """With a slip in the prefix too, so that it is reported and not taken for someone else's."""
+    return name != "hpcvitals" and SequenceMatcher(None, name[: len(PREFIX)].lower(), PREFIX).ratio() > 0.85
+
+
 def ours(variables: Variables, owner: str, readers: Readers) -> Variables:
     """Our variables without their prefix. A check's settings stay as written: only the check knows its types."""
     found = {}
     for name, value in variables.items():
-        if name.lower().startswith((PREFIX, "hpcvitals-")):
+        if _meant_for_us(name):
+            if not name.startswith(PREFIX):
+                nearest = suggest(name, (PREFIX + key for key in readers))
+                raise InputError(f"{name} of {owner} looks like ours, and does not begin with {PREFIX}; {nearest}")
             key = name.removeprefix(PREFIX)
             reader = _command if key.startswith(WRAPPER) else readers.get(key, lambda value: value)
             reader = _shell_line if key.startswith(SITE_PROBE) else reader

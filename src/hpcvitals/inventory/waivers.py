@@ -87,6 +87,8 @@ def _waiver(entry: Any, label: str) -> Waiver:
             raise InputError(f"{label} has the unknown key {written}; {suggest(key, _READERS)}")
         if key in fields:
             raise InputError(f"{label} gives {key} twice")
+        if key != "reason" and re.search("[\u201c\u201d\u201e]|^[\u2018\u2019]", str(value)):
+            raise InputError(f"{key} of {label} has curly quotes, which are no quotes in YAML: use straight ones")
         if key != "expires" or value is not None:
             fields[key] = read_value(key, value, _READERS[key], label)
     for key in ("check", "reason"):

@@ -36,7 +36,7 @@ def validate(
     known = {f"{c.id}_{name}": setting for c in checks.values() for name, setting in c.settings.items()}
     elsewhere = tuple(f"{check_id}_" for check_id in uncollected)
     for key, value, owner in site.check_settings if site else ():
-        name = key if key.lower().startswith("hpcvitals") else PREFIX + key
+        name = PREFIX + key
         if key in known:
             read_value(name, value, known[key].read, owner)
         elif not key.startswith(elsewhere):
