@@ -22,6 +22,10 @@ WAYS = {
     "CRLF and a BOM": lambda text, _: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": lambda text, _: text.replace("\n", "\r\n").encode("utf-16"),
     "prompts": lambda text, command: f"[root@head ~]# {command}\n{text}[root@head ~]# ",
+    "zsh": lambda text, command: f"head% {command}\n{text}head% ",
+    "a zsh theme": lambda text, command: f"\u279c  ~ {command}\n{text}\u279c  ~ ",
+    "a prompt with the time": lambda text, command: f"[10:22:01] root@h:~# {command}\n{text}[10:22:09] root@h:~# ",
+    "ssh's goodbye": lambda text, _: f"{text}Connection to head closed.\n",
     "a bare prompt": lambda text, command: f"$ sudo {command}\n{text}",
     "a banner": lambda text, command: f"Last login: Mon\n* Welcome *\nann@head:~$ cd\nann@head:~$ {command}\n{text}",
     "a ticket": lambda text, _: f"Hi, this is what I get:\n```\n{text.rstrip()}\n```\nThanks\n",
@@ -51,3 +55,77 @@ def test_several_commands_in_one_paste(write):
     assert read.nodes and read.jobs and not read.damaged_files
     with pytest.raises(InputError, match=r"paste from line \d+ is not"):
         read_cluster(write("paste", f"head# scontrol show node\n{nodes}head# squeue -h\n1 2 3\n"))
+
+
+PAIRS = [
+    ("slurm/22.05/node.txt.gz", "slurm/22.05/job.txt.gz"),
+    ("slurm/22.05/node.txt.gz", "slurm/22.05/job.json.gz"),
+    ("slurm/22.05/node-o.txt.gz", "slurm/22.05/sacct.txt.gz"),
+    ("pbs/faulty/pbsnodes_av.txt.gz", "pbs/faulty/qstat_f_t.txt.gz"),
+    ("pbs/faulty/pbsnodes_av.json.gz", "pbs/faulty/qstat_f_t.json.gz"),
+    ("pbs/faulty/pbsnodes_l.txt.gz", "pbs/faulty/qstat_f_t.txt.gz"),
+    ("gridengine/faulty/qhost_j.xml.gz", "gridengine/faulty/qstat.xml.gz"),
+]
+
+
+@pytest.mark.parametrize("pair", [*PAIRS, *(pair[::-1] for pair in PAIRS)], ids=" + ".join)
+def test_two_commands_with_no_prompt_between_read_as_two_files(write, pair):
+    first, second = (content(DATA / name) for name in pair)
+    apart = read_cluster(write("first", first), write("second", second), at="2026-12-25T12:00Z")
+    assert apart.nodes and (apart.jobs or apart.history)
+    assert facts(read_cluster(write("both", first + second), at="2026-12-25T12:00Z")) == facts(apart)
+
+
+@pytest.mark.parametrize("find", [str.partition, str.rpartition], ids=["first", "last"])
+def test_a_record_of_another_kind_in_a_jobs_name_is_not_read(write, find):
+    before, key, after = find(content(DATA / SAMPLES["scontrol show job"]).decode(), "JobName=")
+    read = read_cluster(write("jobs", f"{before}{key}x\n\nNodeName=evil CPUAlloc=0 State=DOWN {after}"))
+    assert read.jobs and not read.nodes and not read.damaged_files
+
+
+def is_flagged(path, words):
+    try:
+        return words in " ".join(read_cluster(path).damaged_files)
+    except InputError as error:
+        return words in str(error)
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("slurm/22.05/node.txt.gz", 1),
+        ("slurm/22.05/job.txt.gz", 3),
+        ("pbs/faulty/pbsnodes_av.txt.gz", 1),
+        ("pbs/faulty/qstat_f_t.txt.gz", 1),
+        ("gridengine/faulty/qacct_j.txt.gz", 3),
+    ],
+)
+def test_a_paste_that_begins_inside_a_record_cannot_pass(write, name, lines):
+    rest = content(DATA / name).split(b"\n", lines)[-1]
+    assert is_flagged(write("paste", rest), "begins in the middle of a record")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("pbs/faulty/pbsnodes_av.txt.gz", lambda text: text.replace("\n", "\n    ")),
+        ("pbs/faulty/qstat_f_t.txt.gz", lambda text: text.replace("\n\n", "\n") + "\n"),
+        ("gridengine/faulty/qacct_j.txt.gz", lambda text: text.partition("\n")[2]),
+    ],
+    ids=["a margin on all but the first line", "no blank lines", "no first rule"],
+)
+def test_slips_of_the_mouse_lose_no_record(write, name, change):
+    text = content(DATA / name).decode()
+    assert facts(read_cluster(write("pasted", change(text)))) == facts(read_cluster(write("clean", text)))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("htcondor/condor_q.long.gz", lambda data: data.replace(b"\n\n", b"\n") + b"\n", "several ads run together"),
+        ("pbs/faulty/qstat_f_t.txt.gz", lambda data: data.rpartition(b"s = n\n    Join_Path")[0] + b"\n", "cut off"),
+        ("pbs/faulty/qstat_f_t.json.gz", lambda data: data * 2, "two lists of one kind"),
+    ],
+)
+def test_what_cannot_be_mended_is_named(write, name, change, words):
+    assert is_flagged(write("pasted", change(content(DATA / name))), words)

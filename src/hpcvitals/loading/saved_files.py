@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hpcvitals.capture.recording import Output, Recording
 from hpcvitals.capture.saved import Opened
 from hpcvitals.errors import InputError
+from hpcvitals.loading.seams import split_outputs
 from hpcvitals.schedulers import SCHEDULERS
 from hpcvitals.schedulers.interface import Match
 
@@ -46,7 +47,8 @@ def sort_saved_files(opened: Opened, preferred: list[str]) -> list[Recording]:
     """One recording for each scheduler. Files that are named must all be usable; a folder may hold other things."""
     outputs: dict[str, list[Output]] = {}
     others = []
-    for file, owner in zip(opened.files, _owners(opened.files, preferred), strict=True):
+    saved = [part for file in opened.files for part in split_outputs(file)]
+    for file, owner in zip(saved, _owners(saved, preferred), strict=True):
         if owner:
             outputs.setdefault(owner, []).append(replace(file, stdout=SCHEDULERS[owner].scrub(file.stdout)))
         elif file.required:

@@ -81,6 +81,8 @@ class Scheduler:
     recognises: Callable[[bytes], Match]
     # For output that is this scheduler's but holds too little: the command to save instead.
     better_command: Callable[[bytes], str | None]
+    # For each kind of output, a pattern with no groups for the line that opens it, or each of its records.
+    openings: tuple[bytes, ...] = ()
     scrub: Callable[[bytes], bytes] = lambda data: data  # Cuts jobs' environments out of any output.
     forgets_dead_nodes: bool = False  # They drop off its list, and are never shown as down.
     prints_nothing: bool = False  # Some of its commands answer "none" with empty output.

@@ -1,5 +1,7 @@
 """Line numbers for messages, counted only when one is needed."""
 
+import re
+
 
 class Lines:
     """Quick when positions are asked for in order."""
@@ -14,3 +16,9 @@ class Lines:
         )
         self._position, self._line = position, self._line + ahead - back
         return self._line
+
+
+def headless(above: str, attribute: str) -> list[str]:
+    """A complaint, if what stands `above` the first record is the rest of an earlier one, and no banner."""
+    paragraph = re.split(r"\n[ \t]*\n", above.rstrip())[-1]
+    return ["begins in the middle of a record"] * (len(re.findall(attribute, paragraph, re.MULTILINE)) > 1)

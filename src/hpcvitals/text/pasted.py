@@ -11,16 +11,21 @@ _WITH_HOST = (
     rb"(?:\[[\w.-]+@[^\]\n]+\]|[\w.-]+@[\w.-]+(?:[: ] ?[~/\w][^\s=|<\"]*)?"
     rb"|PS [A-Z]:[^>\n]*|bash-[\d.]+) ?[$#>%]"
 )
-_BARE = rb"(?:\[?[\w.:~/-]*(?: [~/][\w./-]*)?\]? ?[$#>%]|\xe2\x9d\xaf)"
+_ARROW = rb"\xe2\x9d\xaf|\xe2\x9e\x9c +\S+(?: git:\(\S+\)(?: \xe2\x9c\x97)?)?"  # Of zsh's themes.
+_BARE = rb"(?:(?:\[?[\w.:~/-]*(?: [~/][\w./-]*)?\]?|\[[^\]\n=]{1,80}\]) ?[$#>%%]|%s)" % _ARROW
+_BEFORE = rb"\(\S+\) |\[?\d\d:\d\d(?::\d\d)?\]? "  # A virtual environment's name, or the time.
+_GOODBYE = rb"(?:(?:logout|exit)\n)?(?:Shared c|C)onnection to \S+ closed\."
 _FENCE = rb"```[\w-]*|~~~+|\{(?:code|noformat)(?::[^}\n]*)?\}|</?pre>"
 # A prompt that names its host is one, whatever follows. Any other must have a command that we know, or nothing.
 _PROMPT = (
     rb"%s(?: +(?P<any>[^\n]*))?" % _WITH_HOST
     + rb"|%s +(?P<ours>(?:sudo |ssh \S+ |/\S*/|\w+=\S* ){0,4}%s[^\n]*)" % (_BARE, _COMMAND)
-    + rb"|[\w.-]*[$#](?=\s*\Z)"
+    + rb"|(?:[\w.-]*[$#]|[a-z][\w.:~/-]*[%%>]|\[[^\]\n=]{1,80}\][$#%%>]|%s)(?=\s*\Z)" % _ARROW
 )
 # JSON has no final newline, so there the prompt follows the brace.
-_BREAK = re.compile(rb"(?m)(?:^[ \t]{0,8}|(?<=\}))(?:(?:\(\S+\) )?(?:%s)|%s)[ \t]*$\n?" % (_PROMPT, _FENCE))
+_BREAK = re.compile(
+    rb"(?m)(?:^[ \t]{0,8}|(?<=\}))(?:(?:%s){0,2}(?:%s)|%s|%s)[ \t]*$\n?" % (_BEFORE, _PROMPT, _FENCE, _GOODBYE)
+)
 _COLOURED = re.compile(rb"(?:\x1b\[[\d;]*[mK]){1,4}([^\x1b\n]*)\x1b\[0*m(?:\x1b\[K)?")
 _ANY_CODE = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\][^\x07\n]*\x07|\(B)")
 _NO_BREAK_SPACE = "\u00a0".encode()

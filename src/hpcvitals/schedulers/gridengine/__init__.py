@@ -12,6 +12,7 @@ GRIDENGINE = Scheduler(
     questions=lambda head: questions.questions(head.window),
     recognises=formats.recognises,
     better_command=formats.better_command,
+    openings=formats.OPENINGS,
     scrub=scrub.scrub,
     read=formats.read,
     complete=complete.complete,

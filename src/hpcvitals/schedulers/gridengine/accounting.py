@@ -119,6 +119,10 @@ def read_qacct(data: bytes, clock: Clock) -> list[Reading]:
     if not texts or "\nmaxvmem " not in texts[0]:
         raise Damaged("is cut off", "accounting")
     records, line = [], before.count("\n") + 1
+    if "\nmaxvmem " in before:  # The paste begins below the first record's rule.
+        if not re.search(r"(?m)^ *qname ", before):
+            raise Damaged("begins in the middle of a record", "accounting")
+        records.append((1, "\n" + before.lstrip()))
     for text in texts:
         records.append((line, text))
         line += text.count("\n")

@@ -138,3 +138,13 @@ def read(output: Output, clock: Clock) -> list[Reading]:
     if output.source and readings[0].source != output.source:
         raise Damaged("is not what was asked for")
     return [_holds(output.name, readings[0])] if output.name and output.name in HOLDS else readings
+
+
+OPENINGS = (
+    rb"HOSTNAME +ARCH +NCPU ",
+    rb"job-ID(?!.* queue {1,9}master ) +prior ",  # Not the one inside qhost -j.
+    rb"queuename +qtype ",
+    rb"={20,}\nqname ",
+    rb"# Version: .*\n# *\n# DO NOT MODIFY",
+    *(rb"<\?xml [^\n]*\n<%s " % root for root in (b"qhost", b"job_info", b"detailed_job_info")),
+)

@@ -13,6 +13,7 @@ HTCONDOR = Scheduler(
     variables=questions.VARIABLES,
     recognises=formats.recognises,
     better_command=formats.better_command,
+    openings=(rb'\[\n\{\n +"',),  # The long form has no mark of its own.
     scrub=scrub.scrub,
     prints_nothing=True,
     read=formats.read,

@@ -21,6 +21,7 @@ _NO_ATTRIBUTE = re.compile(r"\n(?!\w+ = |\n|\Z)")
 _DOUBLE_SPACED = re.compile(rb"\n*(?:\w+ = .*\n\n){3}")
 _SENTENCES = re.compile(rb"(?=[^=]*(?:\w[ ,.!?]+\w|[,.!?]))[^=]*")
 _TEXT, _BLANK_LINE = re.compile(rb"[^\n]"), re.compile(rb"\n\n")
+_IDENTITY = ("globaljobid", "clusterid", "procid", "name", "machine")
 _NO_PROJECTION = 25  # More attributes than anyone names by hand.
 _MOST_REMEMBERED = 20_000
 
@@ -88,7 +89,10 @@ class _Text:
         # Lines are counted only on suspicion. Where a flaw has joined two ads, their attributes repeat.
         suspect = self._flawed or len(found) > len(values)
         whole = not suspect or text.count(b"\n") <= text.count(b" = ")
-        return Ad(values, self, len(self._spans) - 1, None if whole else "the ad has a line that is not an attribute")
+        problem = None if whole else "the ad has a line that is not an attribute"
+        if suspect and any(name in _IDENTITY and values[name] != value for name, value in map(self._attribute, found)):
+            problem = "several ads run together, with no blank line between them"
+        return Ad(values, self, len(self._spans) - 1, problem)
 
     def whole(self, index: int) -> dict[str, Any]:
         return dict(map(self._attribute, _ANY_ATTRIBUTE.findall(self._data[slice(*self._spans[index])])))

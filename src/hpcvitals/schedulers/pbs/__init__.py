@@ -3,6 +3,7 @@
 from hpcvitals.inventory.variables import word
 from hpcvitals.schedulers.interface import Scheduler
 from hpcvitals.schedulers.pbs import complete, excerpts, formats, questions
+from hpcvitals.schedulers.pbs_family.openings import OPENINGS
 
 PBS = Scheduler(
     name="pbs",
@@ -14,6 +15,7 @@ PBS = Scheduler(
     variables={"pbs_home": word},
     recognises=formats.recognises,
     better_command=formats.better_command,
+    openings=OPENINGS,
     scrub=formats.scrub,
     prints_nothing=True,
     read=formats.read,

@@ -93,6 +93,8 @@ def _from_records(source: str, records: Iterable[Record], clock: Clock, exact: b
 
 
 def _read_json(text: str, output: Output, clock: Clock) -> list[PbsReading]:
+    if not output.source and re.search(r'\n\}\s*\{\s*"timestamp"', text):
+        raise Damaged("holds two lists of one kind: save each in a file of its own", "jobs")
     named = re.search(r'"(Jobs|nodes|Queue|Server)"\s*:', text)
     unreadable: list[str] = []
     streamed = json_document.streamed(text, unreadable)

@@ -16,7 +16,10 @@ _ADJOINING_LINES = re.compile(rb"[^\s>][ \t]*\n[ \t>]*+[^\s>]")
 def without_margin(data: bytes) -> bytes:
     if not (first := _FIRST_LINE.search(data, 0, _HEAD)):
         return data
-    if margin := first[1]:
+    # A selection that starts at the first letter leaves the margin to the second record.
+    second = _FIRST_LINE.search(data, first.end(), _HEAD)
+    trimmed = second and not re.search(rb"\n[^\s>]", data[first.start() : _HEAD])
+    if margin := first[1] or (second[1] if second and trimmed else b""):
         # A blank line keeps only what is visible of a quoting margin.
         data = re.sub(rb"(?m)^(?:%s|%s$)" % (re.escape(margin), re.escape(margin.rstrip())), b"", data)
     if not _ADJOINING_LINES.search(data, first.start(), first.start() + 500):

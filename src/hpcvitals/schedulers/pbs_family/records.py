@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from hpcvitals.schedulers.interface import Damaged
+from hpcvitals.schedulers.lines import headless
 from hpcvitals.schedulers.pbs_family import cuts
 from hpcvitals.schedulers.pbs_family.layouts import UNREAD, Keys, Layouts
 
@@ -18,6 +19,7 @@ _NODE_NAME = re.compile(r"[\w\[][^\s=]*(?<![,:.!?])\s*")
 _PRINTED_ATTRIBUTE = re.compile(r"\n    (\S++) = *+(.*\S|)")
 # No way back into a value, or a record that does not fit would be tried without end. Only comments end in a blank.
 _VALUE, _COMMENT = r" = *+(.*+)(?<![^=][ \t])", r" =(?> *(.*\S|) *)"
+_ORPHAN = r"^[ \t]+[A-Za-z_][\w.]* = "
 _TAB_WIDTHS = (8, 4, 2, 1)
 _COMPARED = 200  # How many records the last one is set against.
 
@@ -134,6 +136,8 @@ def _opens_node(following: list[str], open_record: dict[str, list[str]] | None, 
 def _whole(records: Iterable[Record], text: str, heading: str | None, sources: tuple[str, ...]) -> Iterator[Record]:
     recent: deque[dict[str, str]] = deque(maxlen=_COMPARED)
     for record in records:
+        if not recent and (flaws := headless("\n".join(text[:65536].split("\n")[: record.line - 1]), _ORPHAN)):
+            raise Damaged(flaws[0], *sources)
         recent.append(record.attributes)
         yield record
     if recent and _cut_off(list(recent), text[-65536:], heading):
@@ -155,6 +159,8 @@ def _cut_off(records: list[dict[str, str]], text: str, heading: str | None) -> b
         )
     if not line_breaks and not _ATTRIBUTE.match(final) and not final.startswith(("\t", " " * 8)):
         return True  # In the middle of an attribute's name.
+    if re.fullmatch(r" {4}\w{3,}", final) and any(key.startswith(final[4:]) for other in others for key in other):
+        return True  # The same, after an editor has ended the line.
     return not cuts.ends_whole(last, others, bool(line_breaks))
 
 

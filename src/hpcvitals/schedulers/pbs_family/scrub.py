@@ -32,7 +32,8 @@ _FOLLOWERS = (
     rb"obittime substate [cmqs]time Hold_Types Job_Name Job_Owner job_state queue server"
 )
 _TEXT_END = re.compile(
-    rb"\n(?:([ \t]*)(" + _FOLLOWERS.replace(b" ", b"|") + rb") = |[ \t]*\n\s*(?:Job Id|Resv ID): ?\S+[ \t]*\n)"
+    rb"\n(?:([ \t]*)(%s) = |[ \t]*\n\s*(?:Job Id|Resv ID): ?\S+[ \t]*\n|Job Id: \S+ *\n +Job_Name = )"
+    % _FOLLOWERS.replace(b" ", b"|")
 )
 _USUAL_TEXT = re.compile(
     rb".*+(?:\n\t.*+)*+(?=\n    (?:euser|etime|project|executable|start_time|fault_tolerant|run_count) = )"

@@ -12,6 +12,7 @@ SLURM = Scheduler(
     questions=questions.questions,
     recognises=formats.recognises,
     better_command=formats.better_command,
+    openings=formats.OPENINGS,
     read=lambda output, clock: [formats.read(output, clock)],
     complete=complete.complete,
     # FreeMem counts the page cache as used, and only sstat, one job at a time, tells what a running job uses.

@@ -69,12 +69,30 @@ _TOO_LITTLE = {
     # Without their headers.
     _line(r"\d+(?:_\S+)? +\S+ +\S.{0,40} (?:R|PD|CG|RUNNING|PENDING) +[\d:-]+ +\S+ +\S"): "scontrol show job",
     _line(r"\S+ +(?:up|down) +(?:infinite|[\d:-]+) +\d+ +\w+\W? +\S+$"): "scontrol show node",
+    _line(r"\S.{0,30} +\S+ +\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d +[\w\[\],.-]+ *$"): "scontrol show node",
+    _line(r"\S+ +\d+ +\S+ +[a-z_]+\W? +\d+ +\d+:\d+:\d+ +\d+ "): "scontrol show node",
+    _line(r"\d+\S* +\S.* (?:COMPLETED|RUNNING|FAILED|TIMEOUT|PENDING|CANCELLED\+?) +\d+:\d+ *$"): accounting.SACCT,
     _line(r"PARTITION +AVAIL|REASON +USER|NODELIST[ |]"): "scontrol show node",
     _line(r"Account +User +"): shares.SSHARE,
     _line(r"\d+(?:_\d+)?\|.*\|(?:COMPLETED|RUNNING|FAILED|TIMEOUT|PENDING|CANCELLED)"): "sacct -a -P",
     _line(r"\w+\|\|\|[\d.]*\|\d+\|"): shares.SSHARE,
     _line(r"(?:NodeName|PartitionName)=\S+ .*(?:CPUs|Nodes|Sockets)=|SlurmctldHost="): "scontrol show node",
 }
+OPENINGS = (
+    rb"NodeName=\S+ [^\n]*?(?:\n +)?CPUAlloc=",
+    rb"JobId=\d+ [^\n]*?(?:\n +)?UserId=\S+ GroupId=",
+    rb"PartitionName=\S+\s+AllowGroups=",
+    rb"ReservationName=\S+ StartTime=",
+    rb"Configuration data as of |Slurmctld\(primary\) at ",  # The first ends with the second.
+    rb"\*+\nsdiag output at ",
+    rb"PARTITION +AVAIL ",
+    rb"REASON +USER +TIMESTAMP ",
+    rb"(?:\w{3} \w{3} [ \d:]+\n)?NODELIST +NODES +PARTITION ",
+    rb"(?:\w{3} \w{3} [ \d:]+\n)? *JOBID +PARTITION ",
+    rb" *JobID(?:Raw)?(?:[^\w\s]+\w| +\w+ .*\n-{4})",
+    rb" *Account(?:\||  +)User[| ]",
+    rb'\{\n +"(?:meta|jobs|nodes|partitions|reservations|statistics|shares|pings)": [\[{]',
+)
 _CONTROLLER_SILENT = re.compile(
     "Unable to contact slurm controller|Socket timed out|Zero Bytes|Connection re|authentication e"
 )

@@ -11,6 +11,7 @@ from itertools import pairwise, repeat
 from typing import NamedTuple, TypeVar
 
 from hpcvitals.schedulers.interface import Damaged, Reading
+from hpcvitals.schedulers.lines import headless
 
 _Item = TypeVar("_Item")
 
@@ -100,6 +101,7 @@ def read_records(text: str, layout: Layout, reading: Reading, read: Callable[[st
     spans = split(text, layout)
     if not spans or _cut_off(text, spans[-1], layout):
         raise Damaged("is cut off: its last record is incomplete", reading.source)
+    reading.unreadable += headless(text[: spans[0].start], r"^[ \t]*[A-Z][\w/:]+=\S")
     line, counted = 1, 0
     for start, end, body in spans:
         try:

@@ -1,6 +1,7 @@
 """Torque 2.5 to 6.1, with Maui or Moab."""
 
 from hpcvitals.schedulers.interface import Scheduler
+from hpcvitals.schedulers.pbs_family.openings import OPENINGS
 from hpcvitals.schedulers.torque import complete, excerpts, formats, questions
 
 TORQUE = Scheduler(
@@ -13,6 +14,7 @@ TORQUE = Scheduler(
     variables=questions.VARIABLES,
     recognises=formats.recognises,
     better_command=formats.better_command,
+    openings=OPENINGS,
     scrub=formats.scrub,
     prints_nothing=True,
     read=formats.read,

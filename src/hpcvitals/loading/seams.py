@@ -1,0 +1,64 @@
+"""Where one command's output ends and another's begins, in a file that has no prompt between them."""
+
+import re
+from contextlib import suppress
+from datetime import UTC
+from functools import cache
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from hpcvitals.capture.recording import Output
+from hpcvitals.schedulers import SCHEDULERS
+from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.interface import Damaged
+
+_EDGE = 1 << 18
+
+
+@cache
+def _openings() -> re.Pattern[bytes]:
+    """The group that matches tells the kind of output. JSON may end without a newline."""
+    patterns = dict.fromkeys(pattern for scheduler in SCHEDULERS.values() for pattern in scheduler.openings)
+    return re.compile(rb"\n\}?(?=%s)" % b"|".join(rb"(%s)" % pattern for pattern in patterns))
+
+
+def _is_output(text: bytes) -> bool:
+    return bool(text.strip()) and any(scheduler.recognises(text) for scheduler in SCHEDULERS.values())
+
+
+def _seams(data: bytes) -> list[int]:
+    """There are none unless it ends in another kind than it begins with, since a job's name can imitate any."""
+    head = b"\n" + data[:_EDGE]
+    first = _openings().search(head)
+    kind = first.lastindex if first and not _is_output(head[1 : first.end()]) else None  # None: it has no opening.
+    tail = list(_openings().finditer(data, max(0, len(data) - _EDGE)))
+    if not tail or tail[-1].lastindex == kind or not (first or _is_output(head[1:])):
+        return []
+    seams = []
+    for found in _openings().finditer(data):
+        if found.lastindex != kind:
+            seams.append(found.end())
+            kind = found.lastindex
+    return seams
+
+
+def _ends_whole(part: Output) -> bool:
+    """If not, the seam is free text inside one of its records."""
+    for scheduler in SCHEDULERS.values():
+        with suppress(Damaged):
+            if scheduler.recognises(part.stdout):
+                return bool(scheduler.read(replace(part, stdout=scheduler.scrub(part.stdout)), Clock(UTC)))
+    return False
+
+
+def split_outputs(file: Output) -> list[Output]:
+    data = file.stdout
+    if not (seams := _seams(data)) or not _ends_whole(replace(file, stdout=data[: seams[0]])):
+        return [file]
+    parts, line = list[Output](), 0
+    for start, end in pairwise([0, *seams, len(data)]):
+        label = f"{file.label}, part {len(parts) + 1}" + (f" ({line:,} lines down)" if line else "")
+        parts.append(replace(file, label=label, stdout=data[start:end]))
+        line += data.count(b"\n", start, end)
+    return parts
