@@ -1,5 +1,7 @@
 """The hosts with hpcvitals_login=true, which every user shares."""
 
+from functools import cache
+
 import pytest
 
 from hpcvitals.model import Cluster, Probe
@@ -8,12 +10,23 @@ from hpcvitals.text import duration, listing, size
 from hpcvitals.verdicts import fail, unknown
 
 
+@cache
+def has_logins(cluster: Cluster) -> bool:
+    return any(probe.login for probe in cluster.probes)
+
+
+def is_login(probe: Probe, cluster: Cluster) -> bool:
+    if not has_logins(cluster):
+        pytest.skip("no host with hpcvitals_login=true was probed")
+    return probe.login
+
+
 def test_login_overloaded(probe: Probe, cluster: Cluster, ratio: float = 1, memory_percent: float = 90) -> None:
     """A login node is too busy to be usable. `hpcvitals show logins` names its top processes and their owners.
 
     Fires on a five-minute load over `ratio` per CPU, or with over `memory_percent` of the memory in use.
     """
-    if not probe.login or not answered(probe, cluster):
+    if not is_login(probe, cluster) or not answered(probe, cluster):
         return
     faults = {}
     if probe.load and probe.cpus and probe.load[1] > ratio * probe.cpus:
@@ -35,7 +48,7 @@ def test_login_hog(
     Fires on a process that is over `minutes` old, has used the CPU time of over `cores` for that long, and uses over
     `cores` now. Set `cores=0.9` to catch single threads too. Quiet for jobs, and for users below `first_uid`.
     """
-    if not probe.login or not answered(probe, cluster):
+    if not is_login(probe, cluster) or not answered(probe, cluster):
         return
     if (placement := probe.placement) is None or placement.problem:
         unknown("its processes could not be listed", cause="its processes could not be listed")

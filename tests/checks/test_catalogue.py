@@ -88,3 +88,10 @@ def test_a_figure_that_was_not_reported_is_no_pass(suite, check):
 def test_a_mount_that_fails_is_unknown_and_one_that_is_closed_to_us_is_not_covered(suite, problem, unknown):
     [check] = judge(suite, [disk(problem=problem)], "disk_full").checks
     assert (check.passed, check.unknown, check.skipped) == (0, unknown, 1 - unknown)
+
+
+@pytest.mark.parametrize("check", ["login_overloaded", "login_hog"])
+def test_a_login_check_with_no_login_node_is_no_pass(suite, check):
+    results = judge(suite, [n(), disk()], check)
+    assert (results.checks[0].passed, results.status) == (0, "unknown")
+    assert "hpcvitals_login=true" in results.errors[0]

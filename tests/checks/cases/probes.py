@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+from msgspec.structs import replace
+
 from hpcvitals.model import Probe
 from hpcvitals.model.placement import Placement, Process
 from hpcvitals.model.probe import Disk, Gpu, GpuReport, Link, Mount
@@ -116,7 +118,7 @@ QUIET = {
     },
     "login_overloaded": {
         "a burst": [login(load=(30, 7, 2))],
-        "a compute node": [login(login=False, load=(99, 99, 99))],
+        "a compute node": [p(cpus=8, load=(99, 99, 99)), login()],
     },
     "login_hog": {
         "young": [running(age=timedelta(minutes=20))],
@@ -125,6 +127,6 @@ QUIET = {
         "one thread": [running(busy_cores=1.02, cpu_time=HOUR)],
         "a daemon": [running(uid=0)],
         "a job": [running(job="7")],
-        "a compute node": [running(login_node=False)],
+        "a compute node": [running(login_node=False), replace(running(uid=0), name="login2")],
     },
 }
