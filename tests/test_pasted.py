@@ -65,6 +65,9 @@ PAIRS = [
     ("pbs/faulty/pbsnodes_av.json.gz", "pbs/faulty/qstat_f_t.json.gz"),
     ("pbs/faulty/pbsnodes_l.txt.gz", "pbs/faulty/qstat_f_t.txt.gz"),
     ("gridengine/faulty/qhost_j.xml.gz", "gridengine/faulty/qstat.xml.gz"),
+    ("gridengine/faulty/qhost_j_q.txt.gz", "gridengine/faulty/qhost.txt.gz"),
+    ("slurm/26.05/sinfo.json.gz", "slurm/26.05/job.txt.gz"),
+    ("slurm/26.05/node.json.gz", "slurm/26.05/job.json.gz"),
 ]
 
 
@@ -74,6 +77,34 @@ def test_two_commands_with_no_prompt_between_read_as_two_files(write, pair):
     apart = read_cluster(write("first", first), write("second", second), at="2026-12-25T12:00Z")
     assert apart.nodes and (apart.jobs or apart.history)
     assert facts(read_cluster(write("both", first + second), at="2026-12-25T12:00Z")) == facts(apart)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "slurm/22.05/node.txt.gz slurm/22.05/job.txt.gz slurm/22.05/node.txt.gz",
+        "slurm/22.05/job.txt.gz slurm/tables/sinfo.txt slurm/22.05/job.txt.gz",
+        "slurm/22.05/sacct.txt.gz slurm/tables/sacct-a.txt",
+        "slurm/22.05/config.txt.gz slurm/22.05/ping.txt.gz",
+        "slurm/26.05/config.json.gz slurm/26.05/node.json.gz slurm/26.05/config.json.gz",
+        "pbs/faulty/qstat_f_t.txt.gz pbs/faulty/pbsnodes_av.txt.gz pbs/faulty/qstat_f_t.txt.gz",
+        "torque/qstat.xml torque/showq.txt torque/qstat.xml",
+        "gridengine/tables/qstat.txt.gz gridengine/tables/qstat_r.txt.gz",
+        "htcondor/condor_userprio.long.gz htcondor/condor_q.long.gz",
+        "htcondor/condor_userprio.long.gz htcondor/condor_status_slots.long.gz",
+    ],
+)
+def test_no_output_is_lost_between_or_before_others(write, names):
+    outputs = [content(DATA / name) for name in names.split()]
+    apart = read_cluster(*(write(f"part{at}", data) for at, data in enumerate(outputs)), at="2026-12-25T12:00Z")
+    joined = read_cluster(write("all", b"".join(outputs)), at="2026-12-25T12:00Z")
+    assert (facts(joined), joined.shares, joined.services) == (facts(apart), apart.shares, apart.services)
+
+
+def test_a_list_of_nodes_below_qstats_table_cannot_pass(write):
+    table, nodes = (content(DATA / f"pbs/faulty/{name}.txt.gz") for name in ("qstat_a_n_1", "pbsnodes_l"))
+    assert not read_cluster(write("table", table)).source("jobs").unreadable
+    assert "pbsnodes -l" in read_cluster(write("both", table + nodes)).source("jobs").unreadable[0]
 
 
 @pytest.mark.parametrize("find", [str.partition, str.rpartition], ids=["first", "last"])

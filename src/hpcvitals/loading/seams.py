@@ -14,13 +14,20 @@ from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged
 
 _EDGE = 1 << 18
+_SMALL = 1 << 20  # Up to this size, looking at every line costs little.
+_MOST_REPEATS = 1000  # More come from a loop over one command, and are quicker read as one.
 
 
 @cache
 def _openings() -> re.Pattern[bytes]:
     """The group that matches tells the kind of output. JSON may end without a newline."""
     patterns = dict.fromkeys(pattern for scheduler in SCHEDULERS.values() for pattern in scheduler.openings)
-    return re.compile(rb"\n\}?(?=%s)" % b"|".join(rb"(%s)" % pattern for pattern in patterns))
+    return re.compile(rb"\n(?!\n)\}?(?=%s)" % b"|".join(rb"(%s)" % pattern for pattern in patterns))
+
+
+@cache
+def _headings() -> re.Pattern[bytes]:
+    return re.compile(b"|".join(pattern for scheduler in SCHEDULERS.values() for pattern in scheduler.headings))
 
 
 def _is_output(text: bytes) -> bool:
@@ -28,19 +35,25 @@ def _is_output(text: bytes) -> bool:
 
 
 def _seams(data: bytes) -> list[int]:
-    """There are none unless it ends in another kind than it begins with, since a job's name can imitate any."""
+    """A large file is searched only if it ends in another kind of output than it begins with."""
     head = b"\n" + data[:_EDGE]
     first = _openings().search(head)
-    kind = first.lastindex if first and not _is_output(head[1 : first.end()]) else None  # None: it has no opening.
-    tail = list(_openings().finditer(data, max(0, len(data) - _EDGE)))
-    if not tail or tail[-1].lastindex == kind or not (first or _is_output(head[1:])):
-        return []
-    seams = []
-    for found in _openings().finditer(data):
+    kind, start = None, 0  # As for output that has no opening.
+    if first and not _is_output(head[1 : first.end()]):
+        kind, start = first.lastindex, first.end() - 1
+    if len(data) > _SMALL:
+        tail = list(_openings().finditer(data, len(data) - _EDGE))
+        if not tail or tail[-1].lastindex == kind:
+            return []
+    changes, repeats = [], []
+    for found in _openings().finditer(data, start):
         if found.lastindex != kind:
-            seams.append(found.end())
+            changes.append(found.end())
             kind = found.lastindex
-    return seams
+        elif _headings().match(data, found.end()):
+            repeats.append(found.end())
+    seams = sorted(changes + repeats) if len(repeats) <= _MOST_REPEATS else changes
+    return seams if seams and (first or _is_output(head[1:])) else []
 
 
 def _ends_whole(part: Output) -> bool:

@@ -83,6 +83,7 @@ class Scheduler:
     better_command: Callable[[bytes], str | None]
     # For each kind of output, a pattern with no groups for the line that opens it, or each of its records.
     openings: tuple[bytes, ...] = ()
+    headings: tuple[bytes, ...] = ()  # Those openings that an output has only once.
     scrub: Callable[[bytes], bytes] = lambda data: data  # Cuts jobs' environments out of any output.
     forgets_dead_nodes: bool = False  # They drop off its list, and are never shown as down.
     prints_nothing: bool = False  # Some of its commands answer "none" with empty output.

@@ -13,6 +13,7 @@ GRIDENGINE = Scheduler(
     recognises=formats.recognises,
     better_command=formats.better_command,
     openings=formats.OPENINGS,
+    headings=formats.HEADINGS,
     scrub=scrub.scrub,
     read=formats.read,
     complete=complete.complete,

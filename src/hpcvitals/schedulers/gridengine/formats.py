@@ -140,11 +140,10 @@ def read(output: Output, clock: Clock) -> list[Reading]:
     return [_holds(output.name, readings[0])] if output.name and output.name in HOLDS else readings
 
 
-OPENINGS = (
+HEADINGS = (
     rb"HOSTNAME +ARCH +NCPU ",
     rb"job-ID(?!.* queue {1,9}master ) +prior ",  # Not the one inside qhost -j.
     rb"queuename +qtype ",
-    rb"={20,}\nqname ",
-    rb"# Version: .*\n# *\n# DO NOT MODIFY",
     *(rb"<\?xml [^\n]*\n<%s " % root for root in (b"qhost", b"job_info", b"detailed_job_info")),
 )
+OPENINGS = (*HEADINGS, rb"={20,}\nqname ", rb"# Version: .*\n# *\n# DO NOT MODIFY")

@@ -129,6 +129,8 @@ def _read_ads(data: bytes, clock: Clock) -> list[Reading]:
             if not kind:
                 kind, ad.problem = _TYPES.get(my_type, opening), ad.problem or "the ad lacks its name or its state"
             kinds[kind].append(ad)
+        if kind != "fairshare" and "accumulatedusage1" in ad:  # No blank line ends what condor_userprio prints.
+            kinds["fairshare"] += [row for row in unnumbered(ad) if "name" in row]
     readings = [_read_kind(kind, own, clock) for kind, own in kinds.items()]
     for reading in readings:
         reading.trust += is_json

@@ -10,7 +10,7 @@ from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.pbs.job_states import STATES
 from hpcvitals.schedulers.pbs.jobs import fold_arrays
 from hpcvitals.schedulers.pbs.reading import PbsReading
-from hpcvitals.schedulers.pbs_family import cuts, values
+from hpcvitals.schedulers.pbs_family import cuts, outages, values
 
 # Torque has the same headings, over columns of other widths.
 SIGN = re.compile(
@@ -111,5 +111,7 @@ def read_table(text: str) -> PbsReading:
             jobs.append(_job(cells))
         except ValueError as error:
             reading.unreadable.append(f"line {at}: {error}")
+    if line := outages.first_row(text, rule.start() if rule else 0):
+        reading.unreadable.append(f"line {line}: this is from `pbsnodes -l`; save it in a file of its own")
     reading.jobs = fold_arrays(jobs)
     return reading

@@ -11,6 +11,7 @@ OPENINGS = (
     rb"vnode +state +njobs ",
     rb"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];",
     rb"Fairshare usage units are in|FairShare Information",
+    rb"(?:ACTIVE JOBS|active jobs)-{5}",
     rb"(?<=\n\n|\n\}|\}\n)[\w.\[\]-]+ +(?:down|offline|state-unknown)\b(?! +(?:infinite|[\d:-]+) )",
     rb"(?:<\?xml[^>]*>\s*)?<Data><Node>",
     rb"(?:<\?xml[^>]*>\s*)?<Data><Job>",

@@ -32,6 +32,12 @@ def is_list(data: bytes) -> bool:
     return aligned and all(_ROWS.match(line) for line in head[first.start() :].split(b"\n")[:-1] if line.strip())
 
 
+def first_row(text: str, start: int) -> int | None:
+    """The line's number, if the list is printed below a table of jobs, whose rows begin with a digit."""
+    found = re.compile(rf"^(?!\d){_ROW}", re.MULTILINE).search(text, start)
+    return text.count("\n", 0, found.start()) + 1 if found else None
+
+
 def read_outages(text: str) -> Outages:
     final_line = text[text.rfind("\n") + 1 :]
     if final_line.strip() and not re.match(_ROW, final_line):

@@ -13,6 +13,7 @@ SLURM = Scheduler(
     recognises=formats.recognises,
     better_command=formats.better_command,
     openings=formats.OPENINGS,
+    headings=formats.HEADINGS,
     read=lambda output, clock: [formats.read(output, clock)],
     complete=complete.complete,
     # FreeMem counts the page cache as used, and only sstat, one job at a time, tells what a running job uses.

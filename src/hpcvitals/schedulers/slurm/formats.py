@@ -78,6 +78,11 @@ _TOO_LITTLE = {
     _line(r"\w+\|\|\|[\d.]*\|\d+\|"): shares.SSHARE,
     _line(r"(?:NodeName|PartitionName)=\S+ .*(?:CPUs|Nodes|Sockets)=|SlurmctldHost="): "scontrol show node",
 }
+_ONCE = (
+    rb" *JobID(?:Raw)?(?:[^\w\s]+\w| +\w+ .*\n-{4})",
+    rb" *Account(?:\||  +)User[| ]",
+    rb'\{\n +"(?:meta|jobs|nodes|sinfo|slurm_conf|partitions|reservations|statistics|shares|pings)": [\[{]',
+)
 OPENINGS = (
     rb"NodeName=\S+ [^\n]*?(?:\n +)?CPUAlloc=",
     rb"JobId=\d+ [^\n]*?(?:\n +)?UserId=\S+ GroupId=",
@@ -89,10 +94,9 @@ OPENINGS = (
     rb"REASON +USER +TIMESTAMP ",
     rb"(?:\w{3} \w{3} [ \d:]+\n)?NODELIST +NODES +PARTITION ",
     rb"(?:\w{3} \w{3} [ \d:]+\n)? *JOBID +PARTITION ",
-    rb" *JobID(?:Raw)?(?:[^\w\s]+\w| +\w+ .*\n-{4})",
-    rb" *Account(?:\||  +)User[| ]",
-    rb'\{\n +"(?:meta|jobs|nodes|partitions|reservations|statistics|shares|pings)": [\[{]',
+    *_ONCE,
 )
+HEADINGS = (*_ONCE, rb"(?<=is UP\n| DOWN\n)(?:Configuration|Slurmctld)")
 _CONTROLLER_SILENT = re.compile(
     "Unable to contact slurm controller|Socket timed out|Zero Bytes|Connection re|authentication e"
 )
