@@ -160,3 +160,17 @@ def test_slips_of_the_mouse_lose_no_record(write, name, change):
 )
 def test_what_cannot_be_mended_is_named(write, name, change, words):
     assert is_flagged(write("pasted", change(content(DATA / name))), words)
+
+
+@pytest.mark.parametrize(
+    ("first", "before", "second"),
+    [
+        ("slurm/22.05/node.txt.gz", b"   CfgTRES=", "slurm/22.05/job.txt.gz"),
+        ("slurm/22.05/job.txt.gz", b"   NumNodes=", "slurm/22.05/node.txt.gz"),
+        ("pbs/faulty/pbsnodes_av.txt.gz", b"     resources_available.arch", "pbs/faulty/qstat_f_t.txt.gz"),
+        ("pbs/faulty/qstat_f_t.txt.gz", b"    Priority", "pbs/faulty/pbsnodes_av.txt.gz"),
+    ],
+)
+def test_a_cut_is_not_hidden_by_the_output_below_it(write, first, before, second):
+    cut = content(DATA / first).rpartition(before)[0]
+    assert is_flagged(write("pasted", cut + content(DATA / second)), "cut off")

@@ -1,7 +1,6 @@
 """Where one command's output ends and another's begins, in a file that has no prompt between them."""
 
 import re
-from contextlib import suppress
 from datetime import UTC
 from functools import cache
 from itertools import pairwise
@@ -56,18 +55,30 @@ def _seams(data: bytes) -> list[int]:
     return seams if seams and (first or _is_output(head[1:])) else []
 
 
-def _ends_whole(part: Output) -> bool:
-    """If not, the seam is free text inside one of its records."""
+def _damage(part: Output) -> Damaged | None:
+    damage = Damaged("is not recognised")
     for scheduler in SCHEDULERS.values():
-        with suppress(Damaged):
+        try:
             if scheduler.recognises(part.stdout):
-                return bool(scheduler.read(replace(part, stdout=scheduler.scrub(part.stdout)), Clock(UTC)))
-    return False
+                scheduler.read(replace(part, stdout=scheduler.scrub(part.stdout)), Clock(UTC))
+                return None
+        except Damaged as found:
+            damage = found
+    return damage
+
+
+def _is_free_text(file: Output, seam: int, end: int) -> bool:
+    """A job's name can imitate any opening. Then the job stops short there and goes on, as a cut one does not."""
+    damage = _damage(replace(file, stdout=file.stdout[:seam]))
+    if not damage or not {"jobs", "accounting"}.issuperset(damage.sources):
+        return False
+    # A blank line would pass for the job's end.
+    return not _damage(replace(file, stdout=file.stdout[:end].rstrip(b"\n") + b"\n"))
 
 
 def split_outputs(file: Output) -> list[Output]:
     data = file.stdout
-    if not (seams := _seams(data)) or not _ends_whole(replace(file, stdout=data[: seams[0]])):
+    if not (seams := _seams(data)) or _is_free_text(file, *[*seams, len(data)][:2]):
         return [file]
     parts, line = list[Output](), 0
     for start, end in pairwise([0, *seams, len(data)]):
