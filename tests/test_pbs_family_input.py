@@ -8,10 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from hpcvitals.errors import InputError
+from hpcvitals.schedulers.pbs_family import accounting_log
 from hpcvitals.schedulers.pbs_family.scrub import scrub
 from tests.mutation import content
 from tests.support import ROOT, read_cluster
-from tests.test_pbs_family_history import FORMS, line
+from tests.test_pbs_family_history import FORMS, T, line
 from tests.test_pbs_formats import findings, job, queue
 from tests.test_torque_formats import WIDE, node
 from tests.test_torque_formats import job as torque_job
@@ -109,6 +110,37 @@ def test_output_that_is_cut_is_not_taken_as_whole(read, name):
     assert [
         end for end in passed if not re.search(r"(?:_port|[hH]ost|version|_id|partition|project) = \S+$", end)
     ] == []
+
+
+def flaws_of_log(text):
+    unreadable = []
+    accounting_log.events(text, unreadable)
+    return unreadable
+
+
+@pytest.mark.parametrize("ending", ["\n", "  \n\n"])
+@pytest.mark.parametrize("name", ["accounting.log", "torque accounting"])
+def test_a_cut_in_a_jobs_last_record_shows_after_an_editor_has_ended_the_line(name, ending):
+    log = SAMPLES[name]
+    last = next(line for line in log.splitlines() if ";E;" in line and "resources_used.mem" in line)
+    passed = [last[:at] for at in range(1, len(last)) if not flaws_of_log(log + last[:at] + ending)]
+    # Torque ends here the record of a job that never ran.
+    assert [text[-30:] for text in passed if not re.search(r"Exit_status=3( Resource_List\.\w+=\S*)* ?$", text)] == []
+
+
+@pytest.mark.parametrize("kept", [1, 2, 5, 1000])
+def test_a_log_may_begin_and_end_with_any_record(kept):
+    ended = f"user=ann end={T} Exit_status=0"
+    torque = [
+        line("E", f"{ended} resources_used.mem=4kb resources_used.walltime=0"),
+        line("E", f"{ended} resources_used.mem=8kb resources_used.walltime=4158", 2),
+        line("E", ended, 3),
+        line("E", f'{ended} account="a user"', 4),
+        line("E", f"{ended} account=", 5),
+    ]
+    for lines in (SAMPLES["accounting.log"].splitlines(keepends=True), torque):
+        parts = ["".join(lines[max(0, end - kept) : end]) for end in range(1, len(lines) + 1)]
+        assert [part[-200:] for part in parts if flaws_of_log(part)] == []
 
 
 @pytest.mark.parametrize(

@@ -48,24 +48,26 @@ def is_log(data: bytes) -> bool:
     return bool(re.search(rb"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;\n]*;", data[:16384], re.MULTILINE))
 
 
-def _is_whole(last: Event, earlier: list[Event]) -> bool:
-    """For a last line with no line break."""
+def _is_whole(last: Event, earlier: list[Event], line_ended: bool) -> bool:
     if last.type not in "QSEDR" and "=" not in last.message:
-        return bool(last.message)
-    said = last.attributes
-    if last.type == "E" and "Exit_status" not in said:
-        return False
-    return cuts.ends_whole(said, [event.attributes for event in earlier if event.type == last.type], False)
+        return line_ended or bool(last.message)
+    said, others = last.attributes, [event.attributes for event in earlier if event.type == last.type]
+    if line_ended:
+        last_word = last.message.rstrip().rpartition(" ")[2]
+        ends_a_job = last.type == "E" and "[]" not in last.id  # An array's summary says less.
+        return last.type not in "QSE" or not cuts.event_stops_short(last_word, said, others, ends_a_job)
+    return (last.type != "E" or "Exit_status" in said) and cuts.ends_whole(said, others, False)
 
 
 def events(text: str, unreadable: list[str]) -> list[Event]:
     found: list[Event] = []
     lines = text.split("\n")
+    last = next((at for at in range(len(lines), 0, -1) if lines[at - 1].strip()), 0)
     for at, line in enumerate(lines, 1):
         if match := _LINE.match(line):
             month, day, year, clock_time, kind, name, message = match.groups()
             event = Event(at, f"{year}-{month}-{day}T{clock_time}", kind, name, message)
-            cut = at == len(lines) and not _is_whole(event, found[-_COMPARED:])
+            cut = at == last and not _is_whole(event, found[-_COMPARED:], at < len(lines))
             if cut:
                 unreadable.append(f"line {at}: the last record is cut off")
             if not cut or kind != "E" or _WALLTIME.search(message):

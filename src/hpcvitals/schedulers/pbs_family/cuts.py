@@ -1,4 +1,4 @@
-"""Whether text that lacks its closing line breaks is whole. Copying loses them, and so does a full disk."""
+"""Whether text with no end mark is whole. Copying loses line breaks, and an editor adds one after a cut."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,9 @@ _OPTIONAL = re.compile(
 _WORDS = ("True", "False", "cluster", "PBS")
 _SELF_EVIDENT = re.compile(r".*\d:\d\d:\d\d(?: \d{4})?|\d+[kmgtp]?b|True|False|\d{10}")
 _UNFINISHED_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [\d:]+(?: \d{1,3})?")
+_DURATION = re.compile(r"\d+:\d\d:\d\d")
+_INSTANTS = ("ctime", "qtime", "etime", "start", "end")
+_SIZE_WITH_HALF_A_UNIT = re.compile(r"\d+[kmgt]")
 
 
 def _is_complete(key: str, value: str, peers: list[str]) -> bool:
@@ -64,6 +67,38 @@ def ends_whole(last: Attributes, others: Sequence[Attributes], line_ended: bool)
             if name not in last and not _OPTIONAL.fullmatch(name) and all(name in other for other in alike):
                 return False
     return line_ended or _is_complete(key, value, [other[key] for other in others if key in other])
+
+
+def _value_stops_short(key: str, value: str, peers: list[str]) -> bool:
+    """Only for what the server formats itself: a user's own request may be spelt in any way."""
+    if not peers or value in peers:
+        return False
+    if not value:
+        return all(peers) and not key.startswith("Resource_List.") and key != "account"
+    if key.startswith("resources_used.") and all(peer.endswith("kb") for peer in peers):
+        return value.isdecimal() or bool(_SIZE_WITH_HALF_A_UNIT.fullmatch(value))
+    if key in _INSTANTS:
+        return value != "0" and len(value) < min(len(peer) for peer in peers)
+    return key.endswith(("time", "cput")) and all(map(_DURATION.fullmatch, peers)) and not _DURATION.fullmatch(value)
+
+
+def event_stops_short(last_word: str, said: Attributes, others: Sequence[Attributes], ends_a_job: bool) -> bool:
+    """An accounting record whose line is ended, beside the `others` of its kind.
+
+    Nearly every whole log ends like this, so only what the server itself always writes is asked for.
+    """
+    key, is_pair, value = last_word.partition("=")
+    if not is_pair and key and any(name.startswith(key) for other in others for name in other):
+        return True
+    if is_pair and _value_stops_short(key, value, [other[key] for other in others if key in other]):
+        return True
+    if not ends_a_job:
+        return False
+    if "Exit_status" not in said:
+        return all("Exit_status" in other for other in others)
+    owed = ("run_count", "resources_used.walltime") if key.startswith("resources_used.") else ("run_count",)
+    alike = [other for other in others if key in other]
+    return bool(alike) and any(name not in said and all(name in other for other in alike) for name in owed)
 
 
 def hosts_fall_short(hosts: str, nodes: str, cpus: str) -> bool:
