@@ -94,6 +94,21 @@ def test_a_run_that_judged_nothing_is_no_pass(cli):
     assert "nothing was judged" in done.out.splitlines()[0]
 
 
+@pytest.mark.parametrize(
+    ("content", "flags", "why"),
+    [
+        (recorded("22.05/node.txt"), ["-k", "job_held"], "(no data on the job list: not captured)"),
+        (recorded("22.05/sacct.txt").splitlines(keepends=True)[0], [], "(there is no node or user to judge)"),
+    ],
+    ids=["no data", "no subject"],
+)
+def test_a_run_that_judged_nothing_says_why(cli, write, content, flags, why):
+    write("saved", content)
+    done = cli("run", "--snapshot", "saved", *flags)
+    assert done.code == 3
+    assert why in " ".join(done.out.split())
+
+
 def test_what_was_never_captured_is_not_covered_and_no_failure(cli):
     done = cli("run", "--snapshot", SLURM / "healthy/node.txt.gz", *NO_LOAD)
     assert done.code == 0

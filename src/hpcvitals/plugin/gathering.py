@@ -84,6 +84,16 @@ class Totals:
             loose = cause and cause.check in self._checks and (finding.cluster, cause.check, cause.subject) not in found
             yield replace(finding, caused_by=None) if loose else finding
 
+    def _why_nothing_was_judged(self, gaps: list[Gap]) -> str:
+        """Of the checks that came nearest to a verdict."""
+        for (_, _, reason), _ in self._skips.most_common(1):
+            return reason
+        with_data = [tally for tally in self._tallies if not tally.not_covered]
+        if with_data and not any(tally.taken for tally in with_data):
+            nouns = dict.fromkeys(tally.check.subject.replace("_", " ") for tally in with_data)
+            return f"there is no {' or '.join(nouns)} to judge"
+        return max((gap for gap in gaps if gap.checks), key=lambda gap: len(gap.checks)).reason if self._gaps else ""
+
     def _verdicts(self, work: Work, ids: Collection[str], errors: list[str]) -> Results:
         targets = work.targets
         gaps = list(self._not_covered(targets, ids))
@@ -93,8 +103,8 @@ class Totals:
             if (mismatch := _mismatch(cluster)) and any(n.in_maintenance and n.state == "down" for n in cluster.nodes):
                 errors.append(printable(f"{mismatch}, while nodes are down in a maintenance reservation"))
         if not errors and not any(check.judged or check.unknown for check in self._checks.values()):
-            why = next((f" ({gap.reason})" for gap in gaps if gap.checks), "")
-            errors = [f"nothing was judged, since no check had both its data and a subject{why}"]
+            why = self._why_nothing_was_judged(gaps)
+            errors = ["nothing was judged, since no check had both its data and a subject" + (why and f" ({why})")]
         seen = {finding.status for finding in self._findings} | ({"unknown"} if errors else set())
         verdicts: tuple[Status, ...] = ("critical", "unknown", "warning")
         return Results(
