@@ -85,7 +85,7 @@ def test_an_inventory_overrides_what_is_stored(cli, write):
 def test_commands_run_side_by_side_and_a_deadline_ends_their_children(cli, stand_ins, write, tmp_path):
     hang = {f"INSTEAD_OF_{name}": f"trap '' TERM; sleep 300 & echo $! >{name}.pid; wait" for name in CONTROLLER_SOURCES}
     began = time.monotonic()
-    done = cli("run", "-i", write("hosts", f"{LOCAL_HEAD} hpcvitals_timeout=3"), env=stand_ins | hang)
+    done = cli(*LIVE, "-i", write("hosts", f"{LOCAL_HEAD} hpcvitals_timeout=3"), env=stand_ins | hang)
     assert time.monotonic() - began < 9
     assert done.code == 2
     assert {verdict for verdict in done.verdicts if verdict[2] != "unknown"} == LOST | {
