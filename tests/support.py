@@ -133,6 +133,11 @@ def install_commands(folder, answers):
     return {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
+def clock_at(seconds):
+    """The answer for `install_commands` that stops the head's clock, so that recorded jobs do not age."""
+    return {"date +%s.%N %z": (f"{seconds}.000000000 +0000\n".encode(), b"", 0)}
+
+
 def edited_snapshot(path, *replacements, base=RELEASED / "snapshot-1.zip"):
     """A copy of a real snapshot, with each (pattern, replacement) made in all its files."""
     used = set()

@@ -9,7 +9,7 @@ import pytest
 from hpcvitals.errors import InputError
 from hpcvitals.schedulers.htcondor import HTCONDOR, expressions
 from hpcvitals.schedulers.htcondor.survey import is_excluded
-from tests.support import HPCVITALS, NO_LOAD, ROOT, SLURM, Done, read_cluster
+from tests.support import HPCVITALS, NO_LOAD, ROOT, SLURM, Done, clock_at, install_commands, read_cluster
 
 DATA = ROOT / "tests/data/htcondor"
 MIB = 1 << 20
@@ -264,7 +264,8 @@ def test_exclusion_patterns():
 
 def asked(folder, variables):
     (folder / "hosts").write_text(f"head ansible_connection=local hpcvitals_scheduler=htcondor {variables}\n")
-    return Done([*HPCVITALS, "run", "-i", "hosts"], folder, {"CONDOR_CONFIG": "ONLY_ENV"})
+    env = install_commands(folder / "bin", clock_at(1798195085))  # The recording's ServerTime.
+    return Done([*HPCVITALS, "run", "-i", "hosts"], folder, env | {"CONDOR_CONFIG": "ONLY_ENV"})
 
 
 def test_live_without_the_bindings_is_unknown_and_says_why(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from hpcvitals.errors import InputError
 from hpcvitals.schedulers.pbs import PBS
 from hpcvitals.schedulers.pbs_family.records import qstat_records
-from tests.support import HPCVITALS, ROOT, Done, install_commands, read_cluster
+from tests.support import HPCVITALS, ROOT, Done, clock_at, install_commands, read_cluster
 
 DATA = ROOT / "tests/data/pbs"
 NODE_FAULTS = {
@@ -24,6 +24,7 @@ STRANDED = {("job_on_dead_node", "on_down_node", "notice")}
 GREEDY = {("user_over_fairshare", "alice", "notice")}
 PLANTED = NODE_FAULTS | NEVER | STRANDED
 # Each command's file, and its exit code when the server is down.
+RECORDED_AT = 1798195462
 COMMANDS = {
     "qstat -Bf -F json": ("qstat_Bf.json", 255),
     "qstat -Qf -F json": ("qstat_Qf.json", 255),
@@ -51,7 +52,7 @@ def live(folder, moment, instead=None, variables="", command=("run",)):
         line: (recorded(f"{moment}/{file}"), recorded(f"{moment}/{file}.stderr"), code * (moment == "server-down"))
         for line, (file, code) in COMMANDS.items()
     }
-    answers["date +%s %z"] = (b"1798195462 +0000\n", b"", 0)
+    answers |= clock_at(RECORDED_AT)
     env = install_commands(folder / "bin", answers | (instead or {}))
     (folder / "pbs.conf").write_text(f"PBS_SERVER=pbs01\nPBS_HOME={folder / 'home'}\n")
     (folder / "hosts").write_text(f"head ansible_connection=local hpcvitals_scheduler=pbs {variables}\n")
@@ -87,6 +88,10 @@ def test_a_folder_gives_what_was_planted_and_nothing_else(tmp_path, folder, expe
 @pytest.mark.parametrize(("moment", "expected"), [("faulty", PLANTED | GREEDY), ("healthy", set()), ("no-jobs", set())])
 def test_live_gives_the_same(tmp_path, moment, expected):
     assert live(tmp_path, moment).verdicts == expected
+
+
+def test_live_is_judged_by_the_heads_clock(tmp_path):
+    assert live_cluster(tmp_path, "healthy").now.timestamp() == RECORDED_AT
 
 
 @pytest.mark.parametrize("name", ["faulty/pbsnodes_av.txt", "faulty/pbsnodes_av.json", "release/pbsnodes_av.json"])
