@@ -23,8 +23,8 @@ NEVER = {("job_never_starts", "never_runs", "notice")}
 STRANDED = {("job_on_dead_node", "on_down_node", "notice")}
 GREEDY = {("user_over_fairshare", "alice", "notice")}
 PLANTED = NODE_FAULTS | NEVER | STRANDED
-# Each command's file, and its exit code when the server is down.
 RECORDED_AT = 1798195462
+# Each command's file, and its exit code when the server is down.
 COMMANDS = {
     "qstat -Bf -F json": ("qstat_Bf.json", 255),
     "qstat -Qf -F json": ("qstat_Qf.json", 255),
