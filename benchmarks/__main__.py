@@ -10,11 +10,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from benchmarks.formats import writers
-from benchmarks.measure import Cost, measure
+from benchmarks.measure import Cost, measure, side_by_side
 from hpcvitals.files import bundled
 
 HPCVITALS = [sys.executable, "-m", "hpcvitals"]
@@ -36,55 +36,61 @@ class Bench:
         self.scratch, self.nodes, self.repeats = scratch, nodes, repeats
         self.out = scratch / "out"
 
-    @contextmanager
-    def written(self, form: str, nodes: int, *options: str) -> Iterator[Path]:
+    def write(self, form: str, folder: Path, nodes: int, *options: str) -> Path:
         """In another process, since a child's peak memory starts from its parent's."""
-        folder = self.scratch / "input"
         subprocess.run(
             [sys.executable, "-m", "benchmarks.write", form, folder, f"--nodes={nodes}", *options], check=True
         )
         os.sync()  # Or the disk would still be busy with it during the runs.
-        yield folder
+        return folder
+
+    @contextmanager
+    def written(self, form: str, nodes: int, *options: str) -> Iterator[Path]:
+        yield (folder := self.write(form, self.scratch / "input", nodes, *options))
         shutil.rmtree(folder)
 
-    def run(self, folder: Path, repeats: int | None = None) -> Cost:
-        return measure(
-            [*HPCVITALS, "run", f"--snapshot={folder}", f"--out={self.out}"], repeats or self.repeats, _VERDICTS
-        )
-
-    def yardstick(self, module: str, function: str, folder: Path) -> Cost:
-        code = f"import sys, {module}; kept = [{module}.{function}(open(name, 'rb')) for name in sys.argv[1:]]"
-        return measure([sys.executable, "-c", code, *sorted(folder.iterdir())], self.repeats)
-
     @cached_property
-    def usual(self) -> Cost:
-        with self.written(JSON, self.nodes) as folder:
-            ours, bare = self.run(folder), self.yardstick("json", "load", folder)
-            met = ours.seconds <= bare.seconds and ours.megabytes < bare.megabytes
-            row(f"{JSON} ({megabytes(folder)})", ours, f"`json.load` of the same files: {bare}", met)
-        return ours
+    def usual(self) -> Path:
+        return self.write(JSON, self.scratch / "usual", self.nodes)
+
+    def run(self, folder: Path, repeats: int = 1) -> Cost:
+        return measure([*HPCVITALS, "run", f"--snapshot={folder}", f"--out={self.out}"], repeats, _VERDICTS)
+
+    def beside_library(self, folder: Path, module: str, function: str) -> list[Cost]:
+        code = f"import sys, {module}; kept = [{module}.{function}(open(name, 'rb')) for name in sys.argv[1:]]"
+        bare = partial(measure, [sys.executable, "-c", code, *sorted(folder.iterdir())], 1)
+        return side_by_side(self.repeats, bare, partial(self.run, folder))
+
+    def beside_usual(self, folder: Path) -> list[Cost]:
+        return side_by_side(self.repeats, partial(self.run, self.usual), partial(self.run, folder))
+
+    def json(self) -> None:
+        bare, ours = self.beside_library(self.usual, "json", "load")
+        met = ours.seconds <= bare.seconds and ours.megabytes < bare.megabytes
+        row(f"{JSON} ({megabytes(self.usual)})", ours, f"`json.load` of the same files: {bare}", met)
+
+    def qhost(self) -> None:
+        with self.written(QHOST, self.nodes) as folder:
+            bare, ours = self.beside_library(folder, "lxml.etree", "parse")
+            met = ours.seconds <= 2.5 * bare.seconds and ours.megabytes <= bare.megabytes / 2
+            target = f"2.5 times the time and half the memory of `lxml.etree.parse`: {bare}"
+            row(f"{QHOST} ({megabytes(folder)})", ours, target, met)
 
     def formats(self) -> None:
-        limit = 2 * self.usual.seconds
-        for form in sorted(writers().keys() - {JSON}):
+        for form in sorted(writers().keys() - {JSON, QHOST}):
             with self.written(form, self.nodes) as folder:
-                ours, work = self.run(folder), f"{form} ({megabytes(folder)})"
-                if form == QHOST:
-                    bare = self.yardstick("lxml.etree", "parse", folder)
-                    met = ours.seconds <= 2.5 * bare.seconds and ours.megabytes <= bare.megabytes / 2
-                    row(work, ours, f"2.5 times the time and half the memory of `lxml.etree.parse`: {bare}", met)
-                else:
-                    row(work, ours, f"{limit:.1f} s, twice {JSON}", ours.seconds <= limit)
+                usual, ours = self.beside_usual(folder)
+                limit = 2 * usual.seconds
+                row(f"{form} ({megabytes(folder)})", ours, f"{limit:.1f} s, twice {JSON}", ours.seconds <= limit)
 
     def history(self) -> None:
         for form in sorted(form for form in writers() if form.endswith("-live")):
             with self.written(form, self.nodes, f"--ended={self.nodes * 10}") as folder:
-                row(f"{form}, and {self.nodes * 10:,} ended jobs", self.run(folder))
+                row(f"{form}, and {self.nodes * 10:,} ended jobs", self.run(folder, self.repeats))
 
     def scale(self) -> None:
-        usual = self.usual
         with self.written(JSON, self.nodes * 10) as folder:
-            ours = self.run(folder)
+            usual, ours = self.beside_usual(folder)
             times = ours.seconds / usual.seconds, ours.megabytes / usual.megabytes
             measured = f"{ours}: {times[0]:.1f} and {times[1]:.1f} times"
             met = times[0] <= 12 and times[1] <= 10
@@ -96,17 +102,14 @@ class Bench:
             )
 
     def outage(self) -> None:
-        usual = self.usual
-        for title, options in (("the usual faults", ()), ("every node down", ("--all-down",))):
-            with self.written(JSON, self.nodes, *options) as folder:
-                ours = self.run(folder, repeats=None if options else 1)
-            if options:
-                row(
-                    f"{JSON}, {title}",
-                    ours,
-                    f"{3 * usual.seconds:.1f} s, three times the usual",
-                    ours.seconds <= 3 * usual.seconds,
-                )
+        for title, all_down in (("the usual faults", False), ("every node down", True)):
+            if all_down:
+                with self.written(JSON, self.nodes, "--all-down") as folder:
+                    usual, ours = self.beside_usual(folder)
+                limit = 3 * usual.seconds
+                row(f"{JSON}, {title}", ours, f"{limit:.1f} s, three times the usual", ours.seconds <= limit)
+            else:
+                self.run(self.usual)
             size, seconds = (self.out / "report.html").stat().st_size / 1e6, _time_in_browser(self.out / "report.html")
             row(
                 f"the report, {title}",
@@ -119,7 +122,7 @@ class Bench:
 
     def sweep(self) -> None:
         with self.written(JSON, self.nodes // 10) as folder:
-            swept = self.run(folder)
+            swept = self.run(folder, self.repeats)
             checks = json.loads((self.out / "results.json").read_text())["hpcvitals"]["checks"]
             verdicts = sum(check[key] for check in checks for key in ("passed", "failed", "skipped", "unknown"))
             plain = [sys.executable, "-m", "pytest", str(bundled("checks")), f"--snapshot={folder}", "-q", "--tb=no"]
@@ -160,7 +163,8 @@ def _mail_size(results: Path) -> int:
 
 
 PARTS: dict[str, Callable[[Bench], object]] = {
-    "json": lambda bench: bench.usual,
+    "json": Bench.json,
+    "qhost": Bench.qhost,
     "formats": Bench.formats,
     "history": Bench.history,
     "outage": Bench.outage,

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,3 +29,8 @@ def measure(command: Sequence[str | Path], repeats: int, codes: Sequence[int] = 
             raise SystemExit(f"exit code {process.returncode} from {' '.join(map(str, command))}")
         costs.append(Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6))
     return min(costs)
+
+
+def side_by_side(repeats: int, *runs: Callable[[], Cost]) -> list[Cost]:
+    """The best of each. They take turns, so that a spell in which the machine is slow weighs on all of them."""
+    return [min(costs) for costs in zip(*([run() for run in runs] for _ in range(repeats)), strict=True)]

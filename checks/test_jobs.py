@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from functools import cache
+from typing import NoReturn
 
 import pytest
 
@@ -12,6 +13,14 @@ from hpcvitals.text.amounts import percentage
 from hpcvitals.verdicts import fail
 
 ON_SUBMIT_HOST = (7, 12)  # HTCondor's scheduler and local universes, where workflow managers wait for their jobs.
+
+skipped = cache(pytest.skip.Exception)
+
+
+def skip(reason: str) -> NoReturn:
+    """As pytest.skip, in half the time. Where an output lacks a figure, every job is skipped."""
+    __tracebackhide__ = True
+    raise skipped(reason).with_traceback(None)
 
 
 @cache
@@ -97,7 +106,7 @@ def test_job_overrun(job: Job, cluster: Cluster, minutes: float = 10, exiting_mi
     """
     if job.state == "exiting" and not dead_nodes(job, cluster):
         if job.ended is None:
-            pytest.skip("it was not reported since when a job is exiting")
+            skip("it was not reported since when a job is exiting")
         if (age := cluster.now - job.ended).total_seconds() > 60 * exiting_minutes:
             stuck = [node.name for node in cluster.nodes_of(job) if node.transition == "completing"]
             fail(
@@ -107,7 +116,7 @@ def test_job_overrun(job: Job, cluster: Cluster, minutes: float = 10, exiting_mi
             )
     elif job.state == "running" and job.time_limit:
         if job.elapsed is None:
-            pytest.skip("no run time was reported")
+            skip("no run time was reported")
         if (late := job.elapsed - job.time_limit).total_seconds() <= 60 * minutes or dead_nodes(job, cluster):
             return
         queue = cluster.queue(job.queues[0]) if job.queues else None
@@ -128,7 +137,7 @@ def test_job_over_memory(job: Job, ratio: float = 1.2, least_mib: float = 1) -> 
     if job.state != "running":
         return
     if job.memory_used is None or not job.memory or job.memory < least_mib * 2**20:
-        pytest.skip("a running job's memory use or request was not reported")
+        skip("a running job's memory use or request was not reported")
     if job.memory_used > ratio * job.memory:
         fail(
             f"uses {size(job.memory_used)} of memory, {job.memory_used / job.memory:.1f} times the "
@@ -150,7 +159,7 @@ def test_job_restarting(job: Job, starts: int = 5) -> None:
     if job.preemptible:
         return
     if job.restarts is None:
-        pytest.skip("it was not reported how often a job started")
+        skip("it was not reported how often a job started")
     if job.restarts + 1 > starts:
         fail(
             f"has started {job.restarts + 1:,} times, over {starts}",
@@ -188,7 +197,7 @@ def test_job_waiting_long(job: Job, cluster: Cluster, days: float = 3) -> None:
     if not could_start(job, cluster):
         return
     if job.eligible is None:
-        pytest.skip("it was not reported since when a job could run")
+        skip("it was not reported since when a job could run")
     parts = waiting_arrays(cluster)[job.array_id] if job.array_id else [job]
     if (age := cluster.now - job.eligible).total_seconds() <= 86400 * days or job is not parts[0]:
         return
@@ -217,7 +226,7 @@ def test_job_idle(job: Job, cluster: Cluster, percent: float = 5, minutes: float
         return
     efficiency = cpu_efficiency(job, cluster)
     if efficiency is None or not job.elapsed:
-        pytest.skip("a running job's whole CPU time, its CPUs or its run time was not reported")
+        skip("a running job's whole CPU time, its CPUs or its run time was not reported")
     if job.elapsed.total_seconds() > 60 * minutes and 100 * efficiency < percent and not dead_nodes(job, cluster):
         fail(
             f"has used {percentage(efficiency)} of its {count(job.cpus or 0, 'CPU')} in {duration(job.elapsed)}, "

@@ -199,7 +199,8 @@ def judge(batch: Batch, function: Callable[..., Any], fixtures: dict[str, Any], 
                 earlier = partial(_in_baseline, batch.past, function, arguments, name) if batch.past else None
                 record(tally, batch, subject, error, in_baseline=earlier)
                 last = error
-            raised.add(id(subject))
+            if kind == "node":
+                raised.add(id(subject))
     for reason, times in Counter(skips).items():
         _count_skips(tally, reason, times)
     tally.check.passed += len(batch.subjects) - len(skips) - len(tally.findings)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
+from msgspec import Struct
 
 from hpcvitals.files import bundled
 from hpcvitals.reports import groups, node_map, resuming, verdict
@@ -15,9 +16,17 @@ from hpcvitals.text import count, fold, printable, size
 _MOST_ROWS = 6000  # In the whole report, to keep it small. results.json has every finding.
 
 
+class _Environment(Environment):
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        """Filters try an attribute as a key first, and that exception is costly over thousands of nodes."""
+        if isinstance(obj, Struct) and argument in obj.__struct_fields__:
+            return getattr(obj, argument)
+        return super().getitem(obj, argument)
+
+
 @cache
 def _environment() -> Environment:
-    environment = Environment(
+    environment = _Environment(
         loader=FileSystemLoader(bundled("reports/templates")),
         autoescape=select_autoescape(["html"]),
         undefined=StrictUndefined,

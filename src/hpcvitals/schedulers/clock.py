@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 class Clock:
     def __init__(self, zone: tzinfo) -> None:
         self._zone = zone
-        self._seen: dict[str | int, datetime] = {}
+        self._seen: dict[str | int | None, datetime] = {}
         self.latest_exact: datetime | None = None
         self.latest_local: datetime | None = None  # Only as right as the zone that it was read in.
 
@@ -16,7 +16,7 @@ class Clock:
             return None
         if (moment := self._seen.get(value)) is None:
             try:
-                if _is_epoch(value):
+                if type(value) is int or _is_epoch(value):
                     moment = datetime.fromtimestamp(int(value), UTC)
                 else:
                     moment = datetime.fromisoformat(str(value))
@@ -28,7 +28,7 @@ class Clock:
 
     def past(self, value: str | int | None, plus: timedelta | None = None) -> datetime | None:
         """A time that had already come when the output was made, as had that time `plus` a while."""
-        if (moment := self.time(value)) is None:
+        if (moment := self._seen.get(value) or self.time(value)) is None:
             return None
         event = moment + plus if plus else moment
         if isinstance(value, int) or _is_epoch(value):
@@ -37,6 +37,11 @@ class Clock:
         elif self.latest_local is None or event > self.latest_local:
             self.latest_local = event
         return moment
+
+    def catch_up(self, exact: datetime | None, local: datetime | None) -> None:
+        """With the latest events that a copy of this clock has seen."""
+        self.latest_exact = max(filter(None, (self.latest_exact, exact)), default=None)
+        self.latest_local = max(filter(None, (self.latest_local, local)), default=None)
 
 
 def _is_epoch(value: str | int | None) -> bool:

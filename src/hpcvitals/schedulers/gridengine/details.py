@@ -5,9 +5,11 @@ list differently, while the leaves keep their names. A scan also expands no enti
 """
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.cores import shared_out
 from hpcvitals.schedulers.gridengine.markup import pieces, text_of
 from hpcvitals.schedulers.gridengine.records import Details, Listing, Request, Task
 from hpcvitals.schedulers.gridengine.values import job_number, moment, number, whole
@@ -135,12 +137,21 @@ def read_xml(data: bytes, clock: Clock) -> list[Reading]:
     if ending < 0 or re.search(rb"(?m)^[ \t]*<(?!/)", data[ending:]):
         raise Damaged("is cut off", "job_details")
     messages = data.find(b"<SME_message_list>")
-    for start, end in pieces(data, _JOB):
-        try:
-            job, details = _job(data[start:end].decode(errors="replace"), clock)
-            reading.details[job] = details
-        except ValueError as error:
-            reading.unreadable.append(f"line {lines.at(start)}: {error}")
+
+    def jobs(spans: Sequence[tuple[int, int]]) -> list[tuple[str, Details] | str]:
+        found: list[tuple[str, Details] | str] = []
+        for start, end in spans:
+            try:
+                found.append(_job(data[start:end].decode(errors="replace"), clock))
+            except ValueError as error:
+                found.append(f"line {lines.at(start)}: {error}")
+        return found
+
+    for job in shared_out(jobs, list(pieces(data, _JOB)), len(data), clock):
+        if isinstance(job, str):
+            reading.unreadable.append(job)
+        else:
+            reading.details[job[0]] = job[1]
     if messages >= 0:
         _add_messages(reading.details, data, messages)
     return [reading]

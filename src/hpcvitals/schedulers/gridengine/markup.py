@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from html import unescape
 from itertools import pairwise
@@ -9,12 +10,13 @@ from typing import Any
 
 from lxml import etree
 
+from hpcvitals.schedulers.cores import cores_for, meanwhile
 from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.xml import elements
 
 # Nothing uses this namespace, and the parser refuses a document where a pasted line break has spoilt its address.
 _SCHEMA = re.compile(rb'xmlns:xsd="[^"<>]*"')
-_COMMENT = re.compile(rb"<!--.*?-->", re.DOTALL)
+_COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
 _ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*(['"])(.*?)\2""")
 _PORTION = 1 << 20
 
@@ -40,22 +42,40 @@ def _is_well_formed(data: bytes, start: int, end: int) -> bool:
     return not parser.feed_error_log.filter_from_errors()
 
 
-def document(data: bytes, root: str, records: tuple[str, ...], source: str) -> bytes:
-    """Refuses one that is cut or damaged. Words before and after it are no damage."""
+def _uncommented(data: bytes, start: int, end: int) -> bytes:
+    if data.find(b"!", start) >= 0 and data.find(b"<!--", start) >= 0:
+        return _COMMENT.sub(lambda found: b"\n" * found[0].count(b"\n"), data[:end])
+    return data
+
+
+@contextmanager
+def document(data: bytes, root: str, records: tuple[str, ...], source: str) -> Iterator[bytes]:
+    """Refuses one that is cut or damaged; a large one only once it has been scanned, since both go on together.
+
+    Words before and after it are no damage.
+    """
     start, closing = data.find(f"<{root}".encode()), f"</{root}>".encode()
     if b"<!ENTITY" in data[:start]:
         raise Damaged("declares XML entities, which no scheduler does", source)
     end = data.rfind(closing) + len(closing)
     if end < len(closing) or re.search(rb"(?m)^[ \t]*<", data[end:]):
         end = len(data)
-    if not _is_well_formed(data, start, end):
-        # The slower reading forgives stray bytes in names, and says what else is wrong and where.
-        body = _SCHEMA.sub(lambda found: b"\n" * found[0].count(b"\n"), data[start:end], count=1)
-        for _ in elements(b"\n" * data.count(b"\n", 0, start) + body, records, source):
-            pass
-    if data.find(b"!", start) >= 0 and data.find(b"<!--", start) >= 0:
-        return _COMMENT.sub(lambda found: b"\n" * found[0].count(b"\n"), data[:end])
-    return data
+
+    def refuse_damage() -> list[None]:
+        if not _is_well_formed(data, start, end):
+            # The slower reading forgives stray bytes in names, and says what else is wrong and where.
+            body = _SCHEMA.sub(lambda found: b"\n" * found[0].count(b"\n"), data[start:end], count=1)
+            for _ in elements(b"\n" * data.count(b"\n", 0, start) + body, records, source):
+                pass
+        return []
+
+    if cores_for(len(data)) == 1:
+        refuse_damage()
+        yield _uncommented(data, start, end)
+        return
+    with meanwhile(refuse_damage) as wait:
+        yield _uncommented(data, start, end)
+        wait()
 
 
 def pieces(data: bytes, opening: re.Pattern[bytes]) -> Iterator[tuple[int, int]]:

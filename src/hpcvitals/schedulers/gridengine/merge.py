@@ -51,7 +51,7 @@ def merge_rows(listings: list[Listing], full: dict[str, str]) -> list[Row]:
     rows: dict[str, Row] = {}
     waiting: set[tuple[str, str]] = set()
     for listing in listings:
-        renamed = not full.keys().isdisjoint([host for row in listing.rows for _, host in row.places])
+        renamed = full and not full.keys().isdisjoint([host for row in listing.rows for _, host in row.places])
         for seen in listing.rows:
             if renamed:
                 seen = replace(seen, places={(q, full.get(host, host)): n for (q, host), n in seen.places.items()})

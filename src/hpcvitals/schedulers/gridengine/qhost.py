@@ -16,7 +16,7 @@ from hpcvitals.schedulers.lines import Lines
 ONLY_STARTED = "qhost lists no waiting jobs"
 _word = lru_cache(maxsize=4096)(word)  # For those that recur, which are then also held only once.
 _HOST, _JOB = re.compile(rb"<host[\s/>]"), re.compile(r"<job[\s/>]")
-_ELEMENT = re.compile(r"<(hostvalue|resourcevalue|queuevalue|queue)\s([^>]*)>([^<]*)")
+_ELEMENT = re.compile(r"<(hostvalue|resourcevalue|queuevalue|queue)\s([^<>]*)>([^<]*)")
 _JOB_NUMBER = re.compile(r"""[^>]*?name=['"]([^'"]*)""")
 _JOB_VALUE = re.compile(
     r"""name=['"](job_name|job_owner|job_state|start_time|taskid|pe_master|qinstance_name|queue_name)['"][^>]*>([^<]*)"""
@@ -91,10 +91,10 @@ def with_queues(nodes: Listing) -> list[Reading]:
     return [nodes]
 
 
-def read_xml(data: bytes, clock: Clock) -> list[Reading]:
+def _scan(data: bytes, clock: Clock) -> list[Reading]:
     nodes, placer = Listing("nodes", trust=5), Placer()
     jobs = Listing("jobs", detail=ONLY_STARTED, trust=2, epochs=True)
-    lines = Lines(data := document(data, "qhost", ("host",), "nodes"))
+    lines = Lines(data)
     for start, end in pieces(data, _HOST):
         text = data[start:end].decode(errors="replace")
         if (name := attributes(text[: text.find(">")]).get("name", "")) == "global":
@@ -117,3 +117,8 @@ def read_xml(data: bytes, clock: Clock) -> list[Reading]:
             nodes.unreadable.append(f"line {lines.at(start)}: {error}")
     jobs.rows = placer.rows(nodes.hosts)
     return with_queues(nodes) + ([jobs] if jobs.rows or jobs.unreadable else [])
+
+
+def read_xml(data: bytes, clock: Clock) -> list[Reading]:
+    with document(data, "qhost", ("host",), "nodes") as body:
+        return _scan(body, clock)

@@ -15,8 +15,8 @@ _RECORD = re.compile(rb"<(?:Queue-List|job_list)[\s/>]")
 _LEAF = re.compile(r"<(\w+)>([^<]*)")
 _NAME = re.compile(r"<name>([^<]*)")
 _REASON = re.compile(r"<(?:message|load-alarm-reason|suspend-alarm-reason)>([^<]+)")
-_RESOURCE = re.compile(r"<resource\s([^>]*)>([^<]*)")
-_REQUESTED = re.compile(r"<(hard_request|hard_req_queue|requested_pe|predecessor_jobs)(\s[^>]*)?>([^<]*)")
+_RESOURCE = re.compile(r"<resource\s([^<>]*)>([^<]*)")
+_REQUESTED = re.compile(r"<(hard_request|hard_req_queue|requested_pe|predecessor_jobs)(\s[^<>]*)?>([^<]*)")
 
 
 def _add_instance(hosts: dict[str, Host], text: str) -> None:
@@ -91,9 +91,9 @@ def with_nodes(jobs: Listing, nodes: Listing) -> list[Reading]:
     return [jobs, nodes, Reading("queues")]
 
 
-def read_xml(data: bytes, clock: Clock) -> list[Reading]:
+def _scan(data: bytes, clock: Clock) -> list[Reading]:
     nodes, jobs, placer = Listing("nodes", trust=4), Listing("jobs", trust=3), Placer()
-    lines = Lines(data := document(data, "job_info", ("Queue-List", "job_list"), "jobs"))
+    lines = Lines(data)
     instance, own, opened = None, "", 0  # With -f: the queue instance that we are in, its own text, and its start.
     for start, end in pieces(data, _RECORD):
         text = data[start:end].decode(errors="replace")
@@ -113,3 +113,8 @@ def read_xml(data: bytes, clock: Clock) -> list[Reading]:
                 instance = None
     jobs.rows = placer.rows(nodes.hosts)
     return with_nodes(jobs, nodes)
+
+
+def read_xml(data: bytes, clock: Clock) -> list[Reading]:
+    with document(data, "job_info", ("Queue-List", "job_list"), "jobs") as body:
+        return _scan(body, clock)

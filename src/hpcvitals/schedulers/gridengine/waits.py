@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, cached_property
 
 from msgspec.structs import replace
 
@@ -33,16 +33,22 @@ class _Offer:
 
 class Waits:
     def __init__(self, hosts: dict[str, Host], queues: list[Queue], rows: list[Row], now: datetime) -> None:
-        self._hosts, self._now = hosts, now
+        self._hosts, self._rows, self._now = hosts, rows, now
         self._queues = {queue.name: queue for queue in queues}
         self._needs = cache(self._needs_of)
         self._offers: dict[tuple[str, ...], _Offer] = {}
         self._consumables = {name for host in hosts.values() for name in host.consumables}
-        self._busy_users = {row.user for row in rows if row.places}
-        self._started_arrays = {row.number for row in rows if row.places and row.tasks}
         self._by_short_name = defaultdict(list)
         for name in hosts:
             self._by_short_name[name.partition(".")[0]].append(name)
+
+    @cached_property
+    def _busy_users(self) -> set[str | None]:
+        return {row.user for row in self._rows if row.places}
+
+    @cached_property
+    def _started_arrays(self) -> set[str]:
+        return {row.number for row in self._rows if row.places and row.tasks}
 
     def _hosts_matching(self, pattern: str) -> list[str]:
         if not pattern or pattern.startswith("@"):  # A host group's members are not listed.

@@ -7,7 +7,17 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from hpcvitals.schedulers.htcondor.attributes import LIMIT, UNEVALUATED, Flag, Number, Text, Whole
+from hpcvitals.schedulers.htcondor.attributes import (
+    LIMIT,
+    UNEVALUATED,
+    Flag,
+    JobAd,
+    Number,
+    SlotAd,
+    Text,
+    Whole,
+    kind_of,
+)
 from hpcvitals.schedulers.htcondor.expressions import (
     EXPRESSION,
     NOW,
@@ -20,6 +30,8 @@ from hpcvitals.schedulers.htcondor.expressions import (
 
 _Record = TypeVar("_Record")
 _Typed = TypeVar("_Typed", bound=msgspec.Struct)
+_RECORDS: dict[str | None, type[JobAd | SlotAd]] = {"jobs": JobAd, "nodes": SlotAd}
+Condensed = tuple[dict[str, Any], str | None, JobAd | SlotAd | None]  # An ad's values, its problem and its record.
 
 
 class Origin(Protocol):
@@ -33,14 +45,38 @@ class Origin(Protocol):
 
 
 class Ad:
-    __slots__ = ("_index", "_origin", "problem", "values")
+    __slots__ = ("_index", "_origin", "_record", "problem", "values")
 
-    def __init__(self, values: dict[str, Any], origin: Origin | str, index: int, problem: str | None = None) -> None:
+    def __init__(
+        self,
+        values: dict[str, Any],
+        origin: Origin | str,
+        index: int,
+        problem: str | None = None,
+        record: JobAd | SlotAd | None = None,
+    ) -> None:
         """`origin` is the words before its number, where all its attributes were read."""
-        self.values, self._origin, self._index, self.problem = values, origin, index, problem
+        self.values, self._origin, self._index, self.problem, self._record = values, origin, index, problem, record
 
     def __contains__(self, name: str) -> bool:
         return name in self.values
+
+    @property
+    def kind(self) -> str | None:
+        if self._record is None:
+            return kind_of(self.values)
+        return "jobs" if type(self._record) is JobAd else "nodes"
+
+    def condensed(self) -> Condensed:
+        """A sound job's or slot's ad shrinks to its record. Its values keep only the requests that gave no number."""
+        values = self.values
+        if not self.problem and "accumulatedusage1" not in values and (kind := _RECORDS.get(kind_of(values))):
+            try:
+                record = self.typed(kind)
+            except (ValueError, OverflowError):  # It is reported when it is read again.
+                return values, None, None
+            return {n: values[n] for n in _layout(kind)[2] if n in values and getattr(record, n) is None}, None, record
+        return values, self.problem, None
 
     @property
     def position(self) -> str:
@@ -86,6 +122,8 @@ class Ad:
 
     def typed(self, kind: type[_Typed]) -> _Typed:
         """With expressions evaluated. A value of the wrong type counts as none."""
+        if isinstance(self._record, kind):
+            return self._record
         values, (readers, texts, requests) = self.values, _layout(kind)
         for name in requests:
             if type(values.get(name)) is str:

@@ -1,5 +1,6 @@
 """The attributes that are read from each kind of ad. Names are in lower case, since ClassAds ignore case."""
 
+from collections.abc import Container
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -142,3 +143,19 @@ PROJECTIONS = {
 }
 SAVED_ONLY = ("collectorhost", "collector_host_string")  # A live survey knows which collector it asked.
 UNEVALUATED = ("requirements", "start", "requiregpus")  # These mean nothing without the other side of a match.
+
+
+def kind_of(names: Container[str]) -> str | None:
+    """By its attributes, since a projection may leave MyType out."""
+    if "jobstatus" in names and ("clusterid" in names or "globaljobid" in names):
+        return "jobs"
+    named = "machine" in names or ("name" in names and "activity" in names)
+    if named and "state" in names and ("cpus" in names or "totalcpus" in names):
+        return "nodes"
+    if "machine" in names and "totalcpus" in names:
+        return "startds"
+    if "name" in names and "totaljobads" in names:
+        return "statistics"
+    if "accumulatedusage1" in names or ("name" in names and "accumulatedusage" in names):
+        return "fairshare"
+    return None

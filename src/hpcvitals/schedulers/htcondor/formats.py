@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container
 
 from hpcvitals.capture.recording import Output
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.htcondor import daemons
 from hpcvitals.schedulers.htcondor.ads import Ad
 from hpcvitals.schedulers.htcondor.answers import read_document
+from hpcvitals.schedulers.htcondor.attributes import kind_of
 from hpcvitals.schedulers.htcondor.document import MARK, SOURCES
-from hpcvitals.schedulers.htcondor.expressions import plain
-from hpcvitals.schedulers.htcondor.jobs import COMPLETED, REMOVED, STATES, read_jobs
+from hpcvitals.schedulers.htcondor.jobs import is_history, read_jobs
 from hpcvitals.schedulers.htcondor.json_ads import from_json
 from hpcvitals.schedulers.htcondor.long_ads import from_long
 from hpcvitals.schedulers.htcondor.machines import read_machines
@@ -38,22 +37,6 @@ _TABLES = {
     rb"Last Priority Update": "condor_userprio -allusers -long",
 }
 _TYPES = {"job": "jobs", "machine": "nodes", "slot": "nodes", "startd": "startds", "scheduler": "statistics"}
-
-
-def kind_of(names: Container[str]) -> str | None:
-    """By its attributes, since a projection may leave MyType out."""
-    if "jobstatus" in names and ("clusterid" in names or "globaljobid" in names):
-        return "jobs"
-    named = "machine" in names or ("name" in names and "activity" in names)
-    if named and "state" in names and ("cpus" in names or "totalcpus" in names):
-        return "nodes"
-    if "machine" in names and "totalcpus" in names:
-        return "startds"
-    if "name" in names and "totaljobads" in names:
-        return "statistics"
-    if "accumulatedusage1" in names or ("name" in names and "accumulatedusage" in names):
-        return "fairshare"
-    return None
 
 
 def ads_begin(data: bytes) -> int | None:
@@ -100,11 +83,7 @@ def _failures(text: str) -> list[Reading]:
 
 def _read_kind(kind: str, ads: list[Ad], clock: Clock) -> Reading:
     if kind == "jobs":
-        # Only a live queue stamps its ads with the time.
-        known = (ad for ad in ads if not ad.problem and plain(ad.values.get("jobstatus")) in STATES)
-        over = (ad.values["jobstatus"] in (REMOVED, COMPLETED) and "servertime" not in ad for ad in known)
-        ended = next(over, False) and all(over)
-        return read_jobs(ads, "accounting" if ended else "jobs", clock)
+        return read_jobs(ads, "accounting" if is_history(ads) else "jobs", clock)
     if kind == "statistics":
         return daemons.read_schedds(ads, clock)
     if kind == "fairshare":
@@ -123,7 +102,7 @@ def _read_ads(data: bytes, clock: Clock) -> list[Reading]:
     )
     kinds = defaultdict(list)
     for ad in ads:
-        kind = kind_of(ad.values)
+        kind = ad.kind
         my_type = "" if kind in ("jobs", "nodes") else str(ad.values.get("mytype") or "").lower()
         if my_type in ("", "accounting") or my_type in _TYPES:  # `condor_status -any` has other daemons too.
             if not kind:

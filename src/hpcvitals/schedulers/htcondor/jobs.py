@@ -182,7 +182,7 @@ def _job(whole: Ad, clock: Clock) -> Job:
     if status not in STATES:
         raise ValueError(f"job {identity} has no known JobStatus")
     clock.past(ad.servertime or ad.enteredcurrentstatus)
-    gpus = 0 if whole.values.get("requestgpus") is None else ad.requestgpus
+    gpus = ad.requestgpus or (0 if whole.values.get("requestgpus") is None else ad.requestgpus)
     starts, submitted = ad.numjobstarts, clock.past(ad.qdate)
     job = replace(
         _template(status, ad.jobuniverse, bool(ad.flockto), ad.minhosts or 1, ad.requestcpus, ad.requestmemory, gpus),
@@ -212,6 +212,13 @@ def _job(whole: Ad, clock: Clock) -> Job:
     return replace(job, **_outcome(ad, status)) if job.state == "ended" else job
 
 
+def is_history(ads: list[Ad]) -> bool:
+    """Only a live queue stamps its ads with the time."""
+    known = (ad for ad in each(ads, lambda ad: ad.typed(JobAd), []) if ad.jobstatus in STATES)
+    over = (ad.jobstatus in (REMOVED, COMPLETED) and ad.servertime is None for ad in known)
+    return next(over, False) and all(over)
+
+
 def read_jobs(ads: list[Ad], source: str, clock: Clock) -> Reading:
     reading, seen = Reading(source), set()
 
@@ -223,9 +230,8 @@ def read_jobs(ads: list[Ad], source: str, clock: Clock) -> Reading:
         return job
 
     reading.jobs = list(each(ads, once, reading.unreadable))
-    requests = (
-        ad.values.get(name) for ad in ads for name in ("requestcpus", "requestmemory", "requestdisk", "requestgpus")
-    )
+    names = ("requestcpus", "requestmemory", "requestdisk", "requestgpus")
+    requests = (ad.values.get(name) for ad in ads if ad.values for name in names)
     if any(map(is_expression, requests)) and library() is None:
         reading.detail = f"requests that are expressions were left out, because {NO_BINDINGS}"
     return reading

@@ -2,13 +2,15 @@
 
 import json
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from hpcvitals.schedulers.htcondor.ads import Ad, ad_of
-from hpcvitals.schedulers.htcondor.json_projection import projected
+from hpcvitals.schedulers.cores import shared_out
+from hpcvitals.schedulers.htcondor.ads import Ad, Condensed, ad_of
+from hpcvitals.schedulers.htcondor.json_projection import portions, projected
 from hpcvitals.schedulers.htcondor.projection import projection_of, sample_of
 from hpcvitals.schedulers.interface import Damaged
 
@@ -20,7 +22,7 @@ _MOST_BAD = 1000
 
 
 class _Array:
-    def __init__(self, data: memoryview, names: set[str]) -> None:
+    def __init__(self, data: bytes | memoryview, names: set[str]) -> None:
         self._data, self.names = data, names
 
     @cached_property
@@ -36,7 +38,20 @@ class _Array:
 
 def _projected(data: bytes, start: int, end: int) -> list[Ad]:
     array = _Array(view := memoryview(data)[start:end], projection_of(sample_of(data)))
-    return [Ad(values, array, index) for index, values in enumerate(projected(view, array.names))]
+
+    def condensed(spans: Sequence[tuple[int, int]]) -> list[Condensed]:
+        ads = []
+        for text, records in projected(view, spans, array.names):
+            portion = _Array(text, array.names)
+            ads += [Ad(values, portion, index).condensed() for index, values in enumerate(records)]
+        return ads
+
+    spans = portions(view)
+    try:
+        found = shared_out(condensed, spans, len(view))
+    except msgspec.DecodeError:  # Two cores' shares may have met inside an ad.
+        found = condensed(spans)
+    return [Ad(values, array, index, problem, record) for index, (values, problem, record) in enumerate(found)]
 
 
 def _one_by_one(text: str, source: str) -> list[Ad]:

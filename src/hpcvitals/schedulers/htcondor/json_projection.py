@@ -1,7 +1,7 @@
 """Taking some attributes from a JSON array of ads, in whatever letter case each ad spells them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -46,16 +46,28 @@ class _Decoder:
             self._keys, self._wanted = tuple(wanted.values()), attrgetter(*wanted)
 
 
-def projected(array: memoryview, names: set[str]) -> Iterator[_Values]:
-    """It is read in portions, so that a new spelling costs little and what is not wanted is soon freed."""
-    decoder, start, size = _Decoder(names), 0, _PORTION
-    while start < len(array):
-        cut = _BETWEEN_OBJECTS.search(array, start + size)
-        end = cut.start(1) if cut else len(array)
+def portions(array: memoryview) -> list[tuple[int, int]]:
+    """An array is read in portions, so that a new spelling costs little and what is not wanted is soon freed."""
+    spans, start = [], 0
+    while cut := _BETWEEN_OBJECTS.search(array, start + _PORTION):
+        spans.append((start, cut.start(1)))
+        start = cut.end(1)
+    return [*spans, (start, len(array))]
+
+
+def projected(
+    array: memoryview, spans: Sequence[tuple[int, int]], names: set[str]
+) -> Iterator[tuple[bytes, list[_Values]]]:
+    """Each portion as an array of its own, and its ads."""
+    decoder, first, width = _Decoder(names), 0, 1
+    while first < len(spans):
+        last = min(first + width, len(spans)) - 1
+        start, end = spans[first][0], spans[last][1]
+        text = b"".join((b"[" if start else b"", array[start:end], b"]" if end < len(array) else b""))
         try:
-            yield from decoder.ads(b"".join((b"[" if start else b"", array[start:end], b"]" if cut else b"")))
-            start, size = end + 1, _PORTION
+            yield text, decoder.ads(text)
+            first, width = last + 1, 1
         except msgspec.DecodeError as error:
-            if not cut or isinstance(error, msgspec.ValidationError):
+            if last == len(spans) - 1 or isinstance(error, msgspec.ValidationError):
                 raise
-            size = 2 * (end - start)  # The cut may have been inside an ad.
+            width *= 2  # The cut may have been inside an ad.

@@ -1,13 +1,16 @@
 """Ads as `-long` prints them."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import groupby
+from itertools import pairwise
 from sys import intern
 from typing import Any
 
-from hpcvitals.schedulers.htcondor.ads import Ad
+from hpcvitals.schedulers.cores import shared_out
+from hpcvitals.schedulers.htcondor.ads import Ad, Condensed
+from hpcvitals.schedulers.htcondor.long_patterns import usual_ad, wanted_line
 from hpcvitals.schedulers.htcondor.projection import projection_of, sample_of
 from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.lines import Lines
@@ -24,6 +27,7 @@ _TEXT, _BLANK_LINE = re.compile(rb"[^\n]"), re.compile(rb"\n\n")
 _IDENTITY = ("globaljobid", "clusterid", "procid", "name", "machine")
 _NO_PROJECTION = 25  # More attributes than anyone names by hand.
 _MOST_REMEMBERED = 20_000
+_PORTION = 1 << 20
 
 
 def _value(text: str) -> Any:
@@ -57,33 +61,39 @@ class _Attributes(dict[bytes, tuple[str, Any]]):
         return attribute
 
 
-def _any_of(words: list[str], forks: int = 2) -> str:
-    """A pattern that tests each letter once, where plain alternatives would try every word at every line.
-
-    It ignores case. The first `forks` choices spell out both cases, since only exact letters are passed over quickly.
-    """
-    if len(words) == 1:
-        return f"(?i:{words[0]})"
-    groups = {first: [word[1:] for word in group] for first, group in groupby(sorted(words), lambda word: word[0])}
-    if len(groups) == 1:
-        return f"(?i:{words[0][0]}){_any_of(groups[words[0][0]], forks)}"
-    rests = {first: _any_of(group, max(forks - 1, 0)) for first, group in groups.items()}
-    if forks:
-        rests = {first.upper(): rest for first, rest in rests.items()} | rests
-    return f"(?{'' if forks else 'i'}:{'|'.join(first + rest for first, rest in rests.items())})"
-
-
 class _Text:
+    """An ad's index here is the byte at which it starts."""
+
     def __init__(self, data: bytes, sample: str) -> None:
         self._data, self._lines, self._attribute = data, Lines(data), _Attributes().__getitem__
-        self._spans: list[tuple[int, int]] = []
         self._flawed = bool(_NO_ATTRIBUTE.search(sample))
         self.names = {name for name in projection_of(sample) if len(name) < 100 and name.isascii()}
-        words = [f"{name} = " for name in self.names]
-        self._wanted = re.compile(rf"\n({_any_of(words)}.*)".encode())
+        self._wanted, self._usual = wanted_line(self.names), usual_ad(sample, self.names)
 
-    def ad(self, start: int, end: int) -> Ad:
-        self._spans.append((start, end))
+    def end(self, start: int) -> int:
+        blank = _BLANK_LINE.search(self._data, start)
+        return blank.start() if blank else len(self._data) - self._data.endswith(b"\n")
+
+    def portions(self, start: int) -> list[tuple[int, int]]:
+        cuts = [start]
+        while cuts[-1] < self.end(len(self._data)):
+            cuts.append(self.end(cuts[-1] + _PORTION))
+        return list(pairwise(cuts))
+
+    def condensed(self, portions: Sequence[tuple[int, int]]) -> list[tuple[int, Condensed]]:
+        ads = []
+        for end, stop in portions:
+            while text := _TEXT.search(self._data, end, stop):
+                start = text.start()
+                if self._usual and (usual := self._usual.match(self._data, start)):
+                    ad = Ad(dict(map(self._attribute, filter(None, usual.groups()))), self, start)
+                    end = usual.end()
+                else:
+                    ad = self._searched(start, end := self.end(start))
+                ads.append((start, ad.condensed()))
+        return ads
+
+    def _searched(self, start: int, end: int) -> Ad:
         text = b"\n" + self._data[start:end]
         values = dict(map(self._attribute, found := self._wanted.findall(text)))
         # Lines are counted only on suspicion. Where a flaw has joined two ads, their attributes repeat.
@@ -92,13 +102,13 @@ class _Text:
         problem = None if whole else "the ad has a line that is not an attribute"
         if suspect and any(name in _IDENTITY and values[name] != value for name, value in map(self._attribute, found)):
             problem = "several ads run together, with no blank line between them"
-        return Ad(values, self, len(self._spans) - 1, problem)
+        return Ad(values, self, start, problem)
 
     def whole(self, index: int) -> dict[str, Any]:
-        return dict(map(self._attribute, _ANY_ATTRIBUTE.findall(self._data[slice(*self._spans[index])])))
+        return dict(map(self._attribute, _ANY_ATTRIBUTE.findall(self._data[index : self.end(index)])))
 
     def position(self, index: int) -> str:
-        return f"line {self._lines.at(self._spans[index][0])}"
+        return f"line {self._lines.at(index)}"
 
 
 def _stops_short(ads: list[Ad], last_line: bytes) -> bool:
@@ -122,26 +132,20 @@ def _tidied(data: bytes, start: int) -> bytes:
     return b"\n" * data.count(b"\n", 0, start) + _BANNER.sub(b"\n", re.sub(rb"\n[ \t]+", b"\n", data[start:]))
 
 
-def _spans(data: bytes, start: int) -> list[tuple[int, int]]:
-    spans = []
-    while text := _TEXT.search(data, start):
-        start = blank.start() if (blank := _BLANK_LINE.search(data, text.start())) else len(data) - data.endswith(b"\n")
-        spans.append((text.start(), start))
-    return spans
-
-
 def from_long(data: bytes, start: int, source: str) -> list[Ad]:
     """`source` is what damage would spoil."""
     if _UNTIDY.search(sample := sample_of(data)):
         data, start = _tidied(data, start), 0
     if _DOUBLE_SPACED.match(data, start):
         data, start = data[start:].replace(b"\n\n", b"\n"), 0
-    text, spans = _Text(data, sample), _spans(data, start)
-    while spans and _SENTENCES.fullmatch(data[slice(*spans[-1])][:500]):  # What someone wrote below the output.
-        spans.pop()
-    ads = [text.ad(*span) for span in spans]
+    text = _Text(data, sample)
+    found = shared_out(text.condensed, text.portions(start), len(data))
+    # What someone wrote below the output.
+    while found and _SENTENCES.fullmatch(data, last := found[-1][0], min(text.end(last), last + 500)):
+        found.pop()
+    ads = [Ad(values, text, at, problem, record) for at, (values, problem, record) in found]
     # The tools end each ad with a blank line, but an editor may have trimmed the last.
-    ended = not ads or data.startswith(b"\n\n", spans[-1][1])
+    ended = not ads or data.startswith(b"\n\n", text.end(found[-1][0]))
     if not ended and _stops_short(ads, data[data.rfind(b"\n") + 1 :]):
         raise Damaged("is cut off", source)
     return ads

@@ -155,7 +155,7 @@ def read_machines(ads: list[Ad], clock: Clock) -> Reading:
     reading.nodes = [_node(name, list(slots.values()), clock) for name, slots in machines.items()]
     for collectors in {slot.collector_host_string for slots in machines.values() for slot in slots.values()}:
         reading.facts |= {NODES_AT + host: "yes" for host in hosts_in(collectors)}
-    if ads and not any("state" in ad for ad in ads):
+    if ads and not any(ad.kind == "nodes" or "state" in ad for ad in ads):
         reading.detail = "these ads give no states; save `condor_status -json`, without -startd"
         reading.trust = -1
     return reading

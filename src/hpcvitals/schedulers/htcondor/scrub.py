@@ -1,7 +1,10 @@
 """Cutting jobs' environments out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import partial
+
+from hpcvitals.schedulers.cores import shared_out
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+'
 _NAME = re.compile(rb'env(?:(?<!\w...)|(?<=_env))(?:ironment)?(?:"\s*:|">| = )')
@@ -14,16 +17,18 @@ _VALUES = {
 _PORTION, _OVERLAP = 1 << 18, 64
 
 
-def _values(data: bytes) -> Iterator[int]:
+def _values(data: bytes, portions: Sequence[int]) -> list[int]:
     """Where they begin. A search that ignores case is many times slower than one in a lower-case copy."""
-    for at in range(0, len(data), _PORTION):
+    starts = []
+    for at in portions:
         before = min(at, _OVERLAP)
         lowered = data[at - before : at + _PORTION + _OVERLAP].lower()
         found = lowered.find(b"env", before)
         while 0 <= found < before + _PORTION:
             if name := _NAME.match(lowered, found):
-                yield at - before + name.end()
+                starts.append(at - before + name.end())
             found = lowered.find(b"env", found + 3)
+    return starts
 
 
 def _begins_a_line(data: bytes, value: int) -> bool:
@@ -32,7 +37,7 @@ def _begins_a_line(data: bytes, value: int) -> bool:
 
 def scrub(data: bytes) -> bytes:
     view, kept, done = memoryview(data), list[bytes | memoryview](), 0
-    for start in _values(data):
+    for start in shared_out(partial(_values, data), range(0, len(data), _PORTION), len(data)):
         pattern, nothing = _VALUES[kind := data[start - 1]]
         if start <= done or (kind == ord(" ") and not _begins_a_line(data, start)):
             continue
