@@ -36,6 +36,14 @@ def test_subjects(cli, waive):
     assert (done.code, waived(done)) == (2, {"n06", "n05", "20", "21", "18"})
 
 
+def test_a_waiver_for_a_cluster_that_is_not_there_is_pointed_out(cli, waive):
+    done = cli("run", "--snapshot", SNAPSHOT, "-i", waive(CLEAN + "  cluster: betta\n"))
+    assert not waived(done) and "Note: the waivers for betta were not used" in done.out
+    name = done.results["clusters"][0]["name"]
+    done = cli("run", "--snapshot", SNAPSHOT, "-i", waive(CLEAN + f"  cluster: {name}\n"))
+    assert waived(done) and "were not used" not in done.out
+
+
 def test_waived_findings_stay_visible_and_do_not_fail(cli, waive, tmp_path):
     hosts = waive(CLEAN)
     done = cli("run", "--snapshot", SNAPSHOT, "-i", hosts, "-k", "node_drained")

@@ -152,6 +152,7 @@ def _gaps_in_data(target: Target, ids: Collection[str]) -> Iterator[str]:
             yield source.gap
     if mismatch := _mismatch(target.cluster):
         yield mismatch
+    yield from target.unused
     if target.ignored_files:
         yield f"files that hpcvitals does not read: {listing(target.ignored_files, 12)}"
     if missing := [check for check in target.site_checks if check not in ids]:
