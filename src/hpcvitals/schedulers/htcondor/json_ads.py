@@ -77,9 +77,9 @@ def from_json(data: bytes, start: int, source: str) -> list[Ad]:
     """`source` is what damage would spoil."""
     end = len(data)
     if data[start : start + 1] == b"[":
-        if not (closing := _END.search(data, max(start, end - 8192))):
+        if not (closings := list(_END.finditer(data, max(start, end - 8192)))):
             raise Damaged("is cut off", source)
-        end = closing.end()
+        end = closings[-1].end()  # The last ad may itself end in a list of ads.
     try:
         try:
             return _projected(data, start, end)
