@@ -174,3 +174,9 @@ def test_what_cannot_be_mended_is_named(write, name, change, words):
 def test_a_cut_is_not_hidden_by_the_output_below_it(write, first, before, second):
     cut = content(DATA / first).rpartition(before)[0]
     assert is_flagged(write("pasted", cut + content(DATA / second)), "cut off")
+
+
+def test_other_output_in_the_middle_of_a_large_file_is_read(write):
+    nodes, jobs = (content(DATA / f"slurm/22.05/{name}.txt.gz") for name in ("node", "job"))
+    read = read_cluster(write("pasted", nodes * 150 + jobs * 3 + nodes * 150))
+    assert len(nodes) * 300 > 1 << 20 and read.jobs and read.nodes

@@ -14,6 +14,7 @@ from hpcvitals.schedulers.interface import Damaged
 
 _EDGE = 1 << 18
 _SMALL = 1 << 20  # Up to this size, looking at every line costs little.
+_SAMPLES, _SAMPLE = 64, 1 << 14
 _MOST_REPEATS = 1000  # More come from a loop over one command, and are quicker read as one.
 
 
@@ -34,7 +35,7 @@ def _is_output(text: bytes) -> bool:
 
 
 def _seams(data: bytes) -> list[int]:
-    """A large file is searched only if it ends in another kind of output than it begins with."""
+    """A large file is searched only if its end, or a sample of its middle, shows another kind of output."""
     head = b"\n" + data[:_EDGE]
     first = _openings().search(head)
     kind, start = None, 0  # As for output that has no opening.
@@ -42,7 +43,8 @@ def _seams(data: bytes) -> list[int]:
         kind, start = first.lastindex, first.end() - 1
     if len(data) > _SMALL:
         tail = list(_openings().finditer(data, len(data) - _EDGE))
-        if not tail or tail[-1].lastindex == kind:
+        samples = (_openings().search(data, at, at + _SAMPLE) for at in range(start, len(data), len(data) // _SAMPLES))
+        if all(found.lastindex == kind for found in (*tail[-1:], *filter(None, samples))):
             return []
     changes, repeats = [], []
     for found in _openings().finditer(data, start):

@@ -16,6 +16,7 @@ from hpcvitals.schedulers.htcondor.long_ads import from_long
 from hpcvitals.schedulers.htcondor.machines import read_machines
 from hpcvitals.schedulers.htcondor.shares import read_shares, unnumbered
 from hpcvitals.schedulers.interface import Damaged, Match, Reading, failure_of
+from hpcvitals.schedulers.lines import NO_CLOSING_LINE
 
 _CAUSES = r"(?P<why>(?:\n[ \t]*[A-Z_]+:\d+:.*)*)"
 _NO_SCHEDD = re.compile(r"(?m)^[ \t]*-- Failed to fetch ads from: (?P<address>\S+)(?: : (?P<name>\S+))?.*" + _CAUSES)
@@ -28,6 +29,7 @@ _ERRORS = (_NO_SCHEDD, _NO_LOCAL_SCHEDD, _NO_COLLECTOR, _NO_ANSWER, _NO_NEGOTIAT
 # Below any banner: an array or an object, or two attributes in a row.
 _ADS_BEGIN = re.compile(rb'(?m)^[ \t]*+((?:\[\s*+(?:\]\s*+)?){0,9}\{\s*"|\w+ = .*\n\s*+\w+ = )')
 _ATTRIBUTE = re.compile(rb'(?m)^[ \t]*+(\w+) = |"(\w+)"\s*:')
+_BLANK_LINE = re.compile(rb"\n[ \t]*\n")
 _HEAD = 200_000
 _QUEUE = "condor_q -allusers -global -json"
 _TABLES = {
@@ -113,6 +115,8 @@ def _read_ads(data: bytes, clock: Clock) -> list[Reading]:
     readings = [_read_kind(kind, own, clock) for kind, own in kinds.items()]
     for reading in readings:
         reading.trust += is_json
+        if len(ads) == 1 and not is_json and reading.source != "fairshare" and not _BLANK_LINE.search(data, start):
+            reading.detail = reading.detail or NO_CLOSING_LINE
     return readings
 
 

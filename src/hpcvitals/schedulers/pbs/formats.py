@@ -13,6 +13,7 @@ from hpcvitals.schedulers.pbs.nodes import read_nodes
 from hpcvitals.schedulers.pbs.reading import PbsReading
 from hpcvitals.schedulers.pbs_family import accounting_log, outages
 from hpcvitals.schedulers.pbs_family import scrub as environments
+from hpcvitals.schedulers.pbs_family.cuts import doubt
 from hpcvitals.schedulers.pbs_family.dialect import dialect
 from hpcvitals.schedulers.pbs_family.margins import without_margin
 from hpcvitals.schedulers.pbs_family.records import Record, node_records, qstat_records
@@ -133,7 +134,9 @@ def _read(form: str, text: str, output: Output, clock: Clock) -> Sequence[Readin
     if form == "accounting":
         return [accounting_log.read_log(text, clock, EXIT_CODES)]
     records = node_records(text, form) if form == "nodes" else qstat_records(text, _HEADINGS[form], form)
-    return _from_records(form, records, clock, False)
+    readings = _from_records(form, records, clock, False)
+    readings[0].detail = readings[0].detail or doubt(text)
+    return readings
 
 
 def read(output: Output, clock: Clock) -> list[Reading]:

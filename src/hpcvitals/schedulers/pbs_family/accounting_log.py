@@ -54,7 +54,10 @@ def _is_whole(last: Event, earlier: list[Event], line_ended: bool) -> bool:
     said, others = last.attributes, [event.attributes for event in earlier if event.type == last.type]
     if line_ended:
         last_word = last.message.rstrip().rpartition(" ")[2]
-        ends_a_job = last.type == "E" and "[]" not in last.id  # An array's summary says less.
+        one_job = "[]" not in last.id  # An array's own records say less.
+        if one_job and last.type in "SR" and "user" in said and cuts.start_stops_short(said, others):
+            return False
+        ends_a_job = one_job and last.type == "E"
         return last.type not in "QSE" or not cuts.event_stops_short(last_word, said, others, ends_a_job)
     return (last.type != "E" or "Exit_status" in said) and cuts.ends_whole(said, others, False)
 

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
+from hpcvitals.schedulers.lines import NO_CLOSING_LINE
 from hpcvitals.schedulers.pbs_family import values
 
 Attributes = Mapping[str, str]
@@ -17,6 +19,18 @@ _CLOSING = re.compile(
     r"|partition|pbs_version|max_job_sequence_id|net_counter|next_job_number|requestor|account|queue|Exit_status"
     r"|resource_assigned\.\w+"
 )
+_LAST = re.compile(r"[sS]ubmit_[hH]ost|project|mom_manager_port|gpus|sharing")
+# A record with all of the first attributes is as a command printed it, and such a one goes on to one of the second.
+_OWED = [
+    ({"Checkpoint"}, re.compile(rf"(?!queue$)(?:{_CLOSING.pattern})")),
+    ({"Mom", "pbs_version"}, re.compile(r"resources_assigned\.vmem|resv_enable|sharing")),
+    ({"power_state"}, re.compile("mom_manager_port")),
+    ({"mom_service_port"}, re.compile("mom_manager_port")),
+    ({"total_sockets"}, re.compile("dedicated_threads")),
+    ({"queue_type", "state_count"}, re.compile("started")),
+    ({"server_state", "state_count"}, re.compile("pbs_version")),
+]
+_OF_THE_OPENING = ("job_state", "queue", "server", "Account_Name")
 # What a whole record may lack though all the others have it.
 _OPTIONAL = re.compile(
     r"\w+_time|etime|\w+_count|total_runtime|Walltime\.Remaining|[eE]xit_status|comment|note|gpus|gpu_status|jobs|status"
@@ -28,6 +42,7 @@ _SELF_EVIDENT = re.compile(r".*\d:\d\d:\d\d(?: \d{4})?|\d+[kmgtp]?b|True|False|\
 _UNFINISHED_TIME = re.compile(r"[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [\d:]+(?: \d{1,3})?")
 _DURATION = re.compile(r"\d+:\d\d:\d\d")
 _INSTANTS = ("ctime", "qtime", "etime", "start", "end")
+_OF_A_START = {"queue", "ctime", "qtime", "start", "exec_host", "Resource_List", "resource_assigned"}
 _SIZE_WITH_HALF_A_UNIT = re.compile(r"\d+[kmgt]")
 
 
@@ -53,20 +68,42 @@ def _is_complete(key: str, value: str, peers: list[str]) -> bool:
     return bool(_CLOSING.fullmatch(key)) or len(value) in map(len, peers)
 
 
+def _lacks_its_end(last: Attributes, others: Sequence[Attributes]) -> bool:
+    for marks, closing in _OWED:
+        if marks <= last.keys() and not any(map(closing.fullmatch, last)):
+            # Unless someone trimmed them all.
+            return all(any(map(closing.fullmatch, other)) for other in others if marks <= other.keys())
+    return False
+
+
+def _stops_before_the_others(last: Attributes, key: str, others: Sequence[Attributes]) -> bool:
+    alike = [other for other in others if other.get("job_state") == last.get("job_state")]
+    if not alike:
+        return key in _OF_THE_OPENING and any("Checkpoint" in other for other in others)
+    if key in ("jobs", "status") and (peers := [other for other in alike if key in other]):
+        return all(next(reversed(list(other))) not in (key, "note") for other in peers)
+    model = list(next((other for other in alike if key in other), alike[-1]))
+    unreached = takewhile(lambda name: name not in last, reversed(model))
+    return any(not _OPTIONAL.fullmatch(name) and all(name in other for other in alike) for name in unreached)
+
+
 def ends_whole(last: Attributes, others: Sequence[Attributes], line_ended: bool) -> bool:
     """By what the other records go on to say, and unless its line was ended, by its last value."""
     if not last:
         return False
     key, value = next(reversed(list(last.items())))
-    # Only a record as qstat printed it has these, and such a record goes on to one of the closing attributes.
-    if {"Checkpoint", "Mail_Points"} <= last.keys() and not any(_CLOSING.fullmatch(n) for n in last if n != "queue"):
+    if _lacks_its_end(last, others) or _stops_before_the_others(last, key, others):
         return False
-    alike = [other for other in others if other.get("job_state") == last.get("job_state")]
-    if model := next((list(other) for other in alike if key in other), None):
-        for name in model[model.index(key) + 1 :]:
-            if name not in last and not _OPTIONAL.fullmatch(name) and all(name in other for other in alike):
-                return False
     return line_ended or _is_complete(key, value, [other[key] for other in others if key in other])
+
+
+def doubt(text: str) -> str | None:
+    """A lone record that stops early has no others to be set against. Someone may have trimmed it, or cut it."""
+    if len(text) > 1 << 20 or re.search(r"\n *\n", text[max(0, text.find(" = ")) :]):
+        return None
+    keys = re.findall(r"(?m)^[ \t]*+([\w.]+) = ", text)
+    lone = keys.count("state") + keys.count("job_state") == 1
+    return NO_CLOSING_LINE if lone and not any(map(_LAST.fullmatch, keys)) else None
 
 
 def _value_stops_short(key: str, value: str, peers: list[str]) -> bool:
@@ -99,6 +136,15 @@ def event_stops_short(last_word: str, said: Attributes, others: Sequence[Attribu
     owed = ("run_count", "resources_used.walltime") if key.startswith("resources_used.") else ("run_count",)
     alike = [other for other in others if key in other]
     return bool(alike) and any(name not in said and all(name in other for other in alike) for name in owed)
+
+
+def start_stops_short(said: Attributes, others: Sequence[Attributes]) -> bool:
+    """Whether the record of a job's start or rerun lacks something that the server wrote for all the `others`."""
+
+    def kinds(record: Attributes) -> set[str]:
+        return {name.partition(".")[0] for name in record}
+
+    return bool(others) and bool(_OF_A_START.intersection(*map(kinds, others)) - kinds(said))
 
 
 def hosts_fall_short(hosts: str, nodes: str, cpus: str) -> bool:

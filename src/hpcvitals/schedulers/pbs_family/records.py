@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from hpcvitals.schedulers.interface import Damaged
-from hpcvitals.schedulers.lines import headless
+from hpcvitals.schedulers.lines import ends_in_indentation, headless
 from hpcvitals.schedulers.pbs_family import cuts
 from hpcvitals.schedulers.pbs_family.layouts import UNREAD, Keys, Layouts
 
@@ -149,7 +149,7 @@ def _cut_off(records: list[dict[str, str]], text: str, heading: str | None) -> b
     *others, last = records
     content = text.rstrip()
     line_breaks = text.count("\n", len(content))
-    if line_breaks > 1:
+    if line_breaks > 1 and not ends_in_indentation(text):
         return False
     final = content.rpartition("\n")[2]
     _, blank_line, paragraph = content.rpartition("\n\n")
@@ -161,6 +161,8 @@ def _cut_off(records: list[dict[str, str]], text: str, heading: str | None) -> b
         return True  # In the middle of an attribute's name.
     if re.fullmatch(r" {4}\w{3,}", final) and any(key.startswith(final[4:]) for other in others for key in other):
         return True  # The same, after an editor has ended the line.
+    if not heading and re.fullmatch(r" {5}[\w.]+", final) and next(reversed(last), "") not in ("note", "comment"):
+        return True  # pbsnodes wraps no line.
     return not cuts.ends_whole(last, others, bool(line_breaks))
 
 

@@ -33,6 +33,7 @@ def _layout(requeue: str, line_break: str) -> Layout:
         closers=(("Requeue=", "WorkDir="), ("BatchFlag=1", "StdOut=")),
         ending=re.compile(r"(?:Power=|NtasksPerTRES:\d+|TresPer\w+=\S*\d|StdOut=(?:\S*\.(?:out|log)|/dev/null))$"),
         opens_with_free_text=True,
+        last_keys=(" Power=",),
     )
 
 

@@ -33,6 +33,7 @@ RESERVATIONS = Layout(
     full_body=re.compile(r"\sNodes=\S* NodeCnt="),
     hallmark="Duration=",
     closers=(("NodeCnt=", "State="),),
+    last_keys=(" MaxStartDelay=",),
     ending=re.compile(r"MaxStartDelay=(?:\(null\)|[\d-]+:\d\d:\d\d)$"),
 )
 

@@ -11,7 +11,7 @@ from itertools import pairwise, repeat
 from typing import NamedTuple, TypeVar
 
 from hpcvitals.schedulers.interface import Damaged, Reading
-from hpcvitals.schedulers.lines import headless
+from hpcvitals.schedulers.lines import ends_in_indentation, headless
 
 _Item = TypeVar("_Item")
 
@@ -31,6 +31,7 @@ class Layout:
     ending: re.Pattern[str]
     hallmark: str  # An early key that only untrimmed output has.
     opens_with_free_text: bool = False
+    last_keys: tuple[str, ...] = ()  # A release that prints one of these ends every record with it, or nearly.
 
 
 def pairs(text: str) -> dict[str, str]:
@@ -79,21 +80,33 @@ def split(text: str, layout: Layout) -> list[_Span]:
     return spans
 
 
+def _stops_early(record: str, earlier: str, layout: Layout) -> bool:
+    """For a record whose last line is ended, perhaps by an editor. `earlier` has some of the records before it."""
+    if layout.hallmark not in record:
+        return False
+    last_line = record.rstrip().rpartition("\n")[2].strip()
+    if layout.opening.startswith(last_line) or (last_line.isalpha() and f"\n   {last_line}" in earlier):
+        return True  # In the middle of a key.
+    if last_line.startswith(("JobState=", "State=")):
+        return True  # Whole records go on below their state.
+    return any(key in earlier and key not in record for key in (layout.closers[0][1], *layout.last_keys))
+
+
 def _cut_off(text: str, span: _Span, layout: Layout) -> bool:
     if span.body is None:
         return True
     record = text[span.start : span.end]
-    if record[len(record.rstrip()) :].count("\n") > 1:
+    if record[len(record.rstrip()) :].count("\n") > 1 and not ends_in_indentation(record):
         return False
     # A ticket may go on below the output, after a blank line.
     if (gap := _BLANK_LINE.search(text, span.body)) and not _unclosed(text, span._replace(end=gap.start()), layout):
         after = text[gap.end() :].strip()
-        if "=" not in after.partition("\n")[0]:
+        if after and "=" not in after.partition("\n")[0]:
             return layout.opening.startswith(after)
     last_line = record.rpartition("\n")[2].strip()
     if last_line and (layout.hallmark in record or re.fullmatch(r"\w+=?", last_line)):
         return not layout.ending.search(last_line[-2000:]) or _unclosed(text, span, layout)
-    return _unclosed(text, span, layout)
+    return _unclosed(text, span, layout) or _stops_early(record, text[max(0, span.start - 20_000) : span.start], layout)
 
 
 def read_records(text: str, layout: Layout, reading: Reading, read: Callable[[str], _Item]) -> Iterator[_Item]:

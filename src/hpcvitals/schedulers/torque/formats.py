@@ -8,6 +8,7 @@ from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.interface import Damaged, Match, Reading
 from hpcvitals.schedulers.pbs_family import accounting_log, outages
 from hpcvitals.schedulers.pbs_family import scrub as environments
+from hpcvitals.schedulers.pbs_family.cuts import doubt
 from hpcvitals.schedulers.pbs_family.dialect import dialect
 from hpcvitals.schedulers.pbs_family.margins import without_margin
 from hpcvitals.schedulers.pbs_family.records import Record, each, node_records, qstat_records
@@ -51,11 +52,13 @@ def _xml_jobs(data: bytes, clock: Clock) -> Reading:
 
 
 def _text_nodes(data: bytes, clock: Clock) -> Reading:
-    return _nodes(node_records(_text(data), "nodes"), clock, Reading("nodes"))
+    return _nodes(node_records(text := _text(data), "nodes"), clock, Reading("nodes", detail=doubt(text)))
 
 
 def _text_jobs(data: bytes, clock: Clock) -> Reading:
-    return _jobs(qstat_records(_text(data), "Job Id", "jobs"), clock, Reading("jobs", trust=2))
+    return _jobs(
+        qstat_records(text := _text(data), "Job Id", "jobs"), clock, Reading("jobs", trust=2, detail=doubt(text))
+    )
 
 
 def _accounting(data: bytes, clock: Clock) -> Reading:
