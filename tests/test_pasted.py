@@ -1,5 +1,7 @@
 """Output that came through a terminal, a ticket or Windows reads as the clean file does."""
 
+import re
+
 import pytest
 
 from hpcvitals.errors import InputError
@@ -30,6 +32,12 @@ WAYS = {
     "a banner": lambda text, command: f"Last login: Mon\n* Welcome *\nann@head:~$ cd\nann@head:~$ {command}\n{text}",
     "a ticket": lambda text, _: f"Hi, this is what I get:\n```\n{text.rstrip()}\n```\nThanks\n",
     "a mail": lambda text, _: "".join(f"> {line}".rstrip() + "\n" for line in text.splitlines()),
+    "an answer to a mail": lambda text, _: "Hi,\n\nAnn wrote:\n" + "".join(f">> {x}\n" for x in text.splitlines()),
+    "UTF-16 with no BOM": lambda text, _: text.encode("utf-16-le"),
+    "SUSE's prompt": lambda text, command: f"head:~ # {command}\n{text}head:~ # ",
+    "cmd.exe": lambda text, command: f"C:\\Users\\ann>ssh head {command}\n{text}\nC:\\Users\\ann>",
+    "tput's colours": lambda text, _: re.sub("(?i)down|drain|held|offline|claimed", "\x1b[31m\\g<0>\x1b(B\x1b[m", text),
+    "a colour that ends in 39": lambda text, _: re.sub("(?i)down|drain|held|load", "\x1b[31m\\g<0>\x1b[39m", text),
     "a typescript": lambda text, command: (
         f"\x1b[?2004h\x1b]0;head\x07\x1b[01;32mann@head\x1b[00m:~$ {command}\r\n\x1b[?2004l\r{text}"
     ),
@@ -180,3 +188,47 @@ def test_other_output_in_the_middle_of_a_large_file_is_read(write):
     nodes, jobs = (content(DATA / f"slurm/22.05/{name}.txt.gz") for name in ("node", "job"))
     read = read_cluster(write("pasted", nodes * 150 + jobs * 3 + nodes * 150))
     assert len(nodes) * 300 > 1 << 20 and read.jobs and read.nodes
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "spoilt"),
+    [
+        *(("pbs/faulty/pbsnodes_av.txt.gz", "= down", f"= {text}") for text in ("down <- this one", "*down*", "dwon")),
+        ("pbs/faulty/pbsnodes_aSj.txt.gz", " down ", " *down* "),
+        ("torque/pbsnodes.xml", "<state>", "<state>*"),
+        ("slurm/22.05/node.txt.gz", "+DRAIN", "+^[[31mDRAIN"),
+        ("htcondor/condor_status_slots.long.gz", 'State = "Drained"', 'State = "*Drained*"'),
+    ],
+)
+def test_a_state_that_someone_marked_is_not_taken_for_up(write, name, state, spoilt):
+    text = content(DATA / name).decode()
+    assert state in text and is_flagged(write("marked", text.replace(state, spoilt)), "state")
+
+
+def test_a_prompt_that_is_an_angle_bracket_is_no_quoting(write):
+    jobs = content(DATA / "slurm/22.05/job.txt.gz").replace(b"JobName=", b"JobName=a\n> b ", 1)
+    assert read_cluster(write("clean", jobs)).jobs == read_cluster(write("pasted", b"> date\nFriday\n" + jobs)).jobs
+
+
+def test_a_list_of_outages_above_a_signature(write):
+    text = content(DATA / "pbs/faulty/pbsnodes_l.txt.gz")
+    assert read_cluster(write("signed", text + b"\nThanks,\nAnn")).nodes == read_cluster(write("clean", text)).nodes
+
+
+def test_hosts_that_a_terminal_wrapped_stay_with_their_job(write):
+    text = content(DATA / "pbs/faulty/qstat_a_n_1.txt.gz").decode()
+    clean, wrapped = write("clean", text), write("wrapped", re.sub(r"(?m)^(.{80})(.+)", r"\1\n\2", text))
+    assert read_cluster(wrapped).jobs == read_cluster(clean).jobs and read_cluster(clean).jobs[0].nodes
+
+
+def test_columns_of_grid_engine_that_a_mail_wrapped(write):
+    table = "queuename qtype resv/used/tot. load_avg arch\nstates\n-----\nall.q@n1 BIP 0/0/4 -NA- lx-amd64\nau\n"
+    assert [node.state for node in read_cluster(write("wrapped", table)).nodes] == ["down"]
+    array = "3 0.25 sweep ann qw 12/25/2026 10:33:54 1\n5-9:2\n"
+    assert is_flagged(write("wrapped", table + array), "line 7")
+
+
+def test_sinfo_pasted_twice(write):
+    table = "PARTITION AVAIL TIMELIMIT NODES STATE NODELIST\nbatch* up infinite 2 idle n[1-2]\n"
+    once, twice = read_cluster(write("once", table)), read_cluster(write("twice", table * 2))
+    assert (twice.nodes, twice.queues) == (once.nodes, once.queues)

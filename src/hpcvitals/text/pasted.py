@@ -9,7 +9,7 @@ _COMMAND = (
 )
 _WITH_HOST = (
     rb"(?:\[[\w.-]+@[^\]\n]+\]|[\w.-]+@[\w.-]+(?:[: ] ?[~/\w][^\s=|<\"]*)?"
-    rb"|PS [A-Z]:[^>\n]*|bash-[\d.]+) ?[$#>%]"
+    rb"|[a-zA-Z][\w.-]*:[~/][\w./-]*(?= [#>])|(?:PS [A-Z]:|[A-Z]:\\)[^>\n]*|bash-[\d.]+) ?[$#>%]"
 )
 _ARROW = rb"\xe2\x9d\xaf|\xe2\x9e\x9c +\S+(?: git:\(\S+\)(?: \xe2\x9c\x97)?)?"  # Of zsh's themes.
 _BARE = rb"(?:(?:\[?[\w.:~/-]*(?: [~/][\w./-]*)?\]?|\[[^\]\n=]{1,80}\]) ?[$#>%%]|%s)" % _ARROW
@@ -18,7 +18,7 @@ _GOODBYE = rb"(?:(?:logout|exit)\n)?(?:Shared c|C)onnection to \S+ closed\."
 _FENCE = rb"```[\w-]*|~~~+|\{(?:code|noformat)(?::[^}\n]*)?\}|</?pre>"
 # A prompt that names its host is one, whatever follows. Any other must have a command that we know, or nothing.
 _PROMPT = (
-    rb"%s(?: +(?P<any>[^\n]*))?" % _WITH_HOST
+    rb"%s(?:(?: +|(?<=>)(?=ssh |plink ))(?P<any>[^\n]*))?" % _WITH_HOST
     + rb"|%s +(?P<ours>(?:sudo |ssh \S+ |/\S*/|\w+=\S* ){0,4}%s[^\n]*)" % (_BARE, _COMMAND)
     + rb"|(?:[\w.-]*[$#]|[a-z][\w.:~/-]*[%%>]|\[[^\]\n=]{1,80}\][$#%%>]|%s)(?=\s*\Z)" % _ARROW
 )
@@ -26,8 +26,9 @@ _PROMPT = (
 _BREAK = re.compile(
     rb"(?m)(?:^[ \t]{0,8}|(?<=\}))(?:(?:%s){0,2}(?:%s)|%s|%s)[ \t]*$\n?" % (_BEFORE, _PROMPT, _FENCE, _GOODBYE)
 )
-_COLOURED = re.compile(rb"(?:\x1b\[[\d;]*[mK]){1,4}([^\x1b\n]*)\x1b\[0*m(?:\x1b\[K)?")
-_ANY_CODE = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\][^\x07\n]*\x07|\(B)")
+_CODES = rb"(?:\x1b\[[\d;]*[mK]\x0f?|\x1b\(B){1,4}"  # With what terminals' own resets add.
+_COLOURED = re.compile(rb"%s([^\x1b\n]*)%s" % (_CODES, _CODES))
+_ANY_CODE = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\][^\x07\n]*\x07|\(B)|(?<=m)\x0f")
 _NO_BREAK_SPACE = "\u00a0".encode()
 _EDGE = 16384  # A paste shows itself this near to its start or its end.
 
@@ -45,13 +46,20 @@ def _uncoloured(data: bytes) -> bytes:
     return _COLOURED.sub(rb"\1", data)
 
 
+def _is_quoted(data: bytes, start: int) -> bool:
+    """As in a mail: at the top, or under "Ann wrote:". A lone such line above others is a prompt."""
+    above, end = data[:start].rstrip(), data.find(b"\n", start)
+    goes_on = end < 0 or data.startswith(b"\n>", end) or not data[end : end + 2].strip()
+    return goes_on and (not above or (above.endswith(b":") and b"=" not in above))
+
+
 def as_printed(data: bytes) -> bytes:
     if b"\x1b" in data:
         data = _uncoloured(data)
     if _NO_BREAK_SPACE in data[:4096]:  # Further down, it is more likely part of a name.
         data = data.replace(_NO_BREAK_SPACE, b" ")
-    if data.startswith(b">") and not re.search(rb"(?m)^[^>\n]", data):  # Quoted in a mail.
-        data = re.sub(rb"(?m)^> ?", b"", data)
+    if (first := re.search(rb"(?m)^>", data[:_EDGE])) and _is_quoted(data, first.start()):
+        data = re.sub(rb"(?m)^(?:> ?){1,8}", b"", data)
     return data
 
 

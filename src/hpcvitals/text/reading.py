@@ -32,6 +32,8 @@ def as_utf8(data: bytes) -> bytes:
     """Undo what saving on Windows does: UTF-16, a byte order mark, CRLF."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
+    elif unmarked := re.match(rb"(?:[\t-~]\0){16}|((?:\0[\t-~]){16})", data):
+        data = data.decode("utf-16-be" if unmarked[1] else "utf-16-le", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
     if b"\r" not in data:
         return data

@@ -17,11 +17,12 @@ HEADER = re.compile(rb"^[ \t]*(?:%s|%s)" % (_PLAIN.replace(b" ", rb"[ \t]+"), _F
 _INSTANCE = re.compile(
     rf"(?P<name>\S+)\s+[A-Z]+\s+{tables.SLOTS}\s+(?P<load>\S+)\s+(?P<arch>\S+)(?:\s+(?P<state>[A-Za-z]+))?"
 )
-_LIKE_AN_INSTANCE = re.compile(r"[^\s:=]+@\S*(?:\s+[A-Z]+(?:\s|$)|$)|\S+\s+[A-Z]+\s+\d+/")
+_LIKE_AN_INSTANCE = re.compile(r"[^\s:=]+@\S*(?:\s+[A-Z]+(?:\s|$)|$)|\S+\s+[A-Za-z]+\s+\d+/\d+/|\S+\s+[A-Z]+\s+\d+/")
 # After the time: the queue instance and the job's class, where they have columns, then slots and tasks.
 _REST = re.compile(
     r"(?:\s+(?P<where>[^\d\s]\S*|\S+@\S*))?(?:\s+[^\d\s]\S*)?\s+(?P<slots>\d{1,9})(?:\s+(?P<tasks>\d\S*))?"
 )
+_STATES = re.compile("[aAcCdDEoPsSu]+")
 _REASON = re.compile(r"(?:alarm|error:|queue) ")
 _WIDTH = 30  # Of the column for a queue instance.
 _PARTIAL = f"`{WHOLE_LISTING}` gives the whole; {tables.CUT_NAMES}, and without -u '*' has only the caller's jobs"
@@ -43,6 +44,7 @@ class _Table:
         self.placer, self._clock = Placer(), clock
         self._full, self._load = header.startswith("queuename"), "np_load_avg" if "np_load" in header else "load_avg"
         self._place: Place = ("", "")
+        self._instance_line = -1
         self._host, self._instance = Host(), Instance(None, None, "")
 
     def _add_job(self, line: str) -> None:
@@ -78,7 +80,10 @@ class _Table:
                 if resource[0] == "h_rt":
                     self._instance.max_time = duration(resource[1])
             elif _LIKE_AN_INSTANCE.match(line) and " " in line:
+                self._instance_line = position
                 self._add_instance(line)
+            elif position == self._instance_line + 1 and _STATES.fullmatch(line):  # A mail wrapped its last column.
+                self._instance.state += line
             elif _REASON.match(line):
                 self._instance.messages += (" ".join(line.split()),)
         except ValueError as error:

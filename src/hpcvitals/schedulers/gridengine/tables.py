@@ -11,7 +11,7 @@ JOB = re.compile(
     r"(?P<number>\d+)\s+(?:-?\d+\.\d+|-?nan)\s+(?P<name>\S+)\s+(?P<user>\S+)\s+(?P<state>[A-Za-z]+)\s+"
     r"(?P<month>\d\d)/(?P<day>\d\d)/(?P<year>\d{4})\s+(?P<time>\d\d:\d\d:\d\d)(?:\.\d+)?(?P<rest>\s.*|)"
 )
-LIKE_A_JOB = re.compile(r"\d+(?:\s+-?\d\S*(?:\s|$)|$)")
+LIKE_A_JOB = re.compile(r"\d+(?:\s+-?\d\S*(?:\s|$)|$|[-,][\d,:-]*$)")  # Or like its last column, wrapped.
 WHOLE_HOSTS = "`qhost -xml -j -q -F` gives the whole"
 CUT_NAMES = "this table cuts job names, and hides owners whose names have 12 letters or more"
 _RESOURCE = re.compile(r"(?:Host Resource\(s\):\s*)?([ghq][lLcfFv]):(\w+)=(.*)")

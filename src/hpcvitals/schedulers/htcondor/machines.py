@@ -143,6 +143,8 @@ def read_machines(ads: list[Ad], clock: Clock) -> Reading:
         slot = ad.typed(SlotAd)
         if not (name := slot.machine or (slot.name or "").rpartition("@")[2]):
             raise ValueError("the ad names no machine")
+        if slot.state and not slot.state.isalpha():
+            raise ValueError(f"{slot.state[:60]} is not a slot's state")
         times = slot.mycurrenttime, slot.lastdrainstarttime, slot.enteredcurrentactivity, slot.numdynamicslotstime
         if known := [time for time in times if time]:
             clock.time(min(known))  # If either is no time, the ad is reported here.

@@ -61,7 +61,7 @@ def recognises(data: bytes) -> Match:
 
 def better_command(data: bytes) -> str | None:
     head = without_margin(data[:_HEAD])
-    if re.search(rb"^vnode +state +(?:njobs|OS) ", head, re.MULTILINE):
+    if re.search(rb"^vnode +state +(?:njobs|OS) |^\S+ +\S+(?: +\d+){3} +\S+/\S+b +-?\d+/\d+ ", head, re.MULTILINE):
         return "pbsnodes -av"
     if re.search(rb"^Queue +(?:Max +Tot|Memory +CPU Time) ", head, re.MULTILINE):
         return "qstat -Q -f"

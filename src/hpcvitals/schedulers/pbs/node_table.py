@@ -7,6 +7,7 @@ from hpcvitals.schedulers.interface import Damaged
 from hpcvitals.schedulers.pbs.nodes import state_of
 from hpcvitals.schedulers.pbs.reading import PbsReading
 from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family.node_states import flags_of
 
 _HEADING = r"^vnode +state +njobs +run +susp +f/t +f/t +f/t +f/t +jobs[ \t]*\n(-+) [- ]+\n"
 SIGN = re.compile(_HEADING.encode(), re.MULTILINE)
@@ -41,7 +42,7 @@ def _node(line: str) -> Node:
     if not (row := _ROW.fullmatch(line)):
         raise ValueError("not a row of the table")
     name, states, jobs, memory, cpus, gpus, _ = row.groups()
-    flags = tuple(states.lower().split(","))
+    flags = flags_of(states)
     (cpus, cpus_used), (gpus, gpus_used) = _total_and_used(cpus), _total_and_used(gpus)
     memory, memory_assigned = _memory(memory)
     return Node(

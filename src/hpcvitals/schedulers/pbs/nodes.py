@@ -8,6 +8,7 @@ from hpcvitals.model import Node, NodeState
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.pbs.reading import PbsReading
 from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family.node_states import flags_of
 from hpcvitals.schedulers.pbs_family.records import Record, each
 
 _VARIOUS = "<various>"
@@ -56,7 +57,7 @@ def _cpus_by_job(jobs: str) -> tuple[tuple[str, int], ...]:
 
 
 def _node(record: Record, clock: Clock) -> Node:
-    flags = tuple(flag.strip() for flag in record.attributes["state"].lower().split(","))
+    flags = flags_of(record.attributes["state"])
     said = {key: value for key, value in record.attributes.items() if value != _VARIOUS}
     state = state_of(set(flags), bool(said.get("jobs")))
     cpus, cpus_used = map(values.number, _amounts(said, "ncpus"))

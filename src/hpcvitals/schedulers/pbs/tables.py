@@ -18,6 +18,7 @@ SIGN = re.compile(
     rb"|^\d+(?:\[\d*\])?\.\S*\* +\S+ +\S+ +\S+ +[A-Z] +\S+\s*$",
     re.MULTILINE,
 )
+_HOSTS = re.compile(r"   | *[\w.*+-]*/\d|[*+]\w")
 _PLAIN, _WIDE = 6, 11  # Columns, without the hosts.
 
 
@@ -79,8 +80,8 @@ def _rows(text: str, start: int) -> list[tuple[int, list[str]]]:
         cells = line.split()
         if line[:1].isdigit() and not line.rstrip().endswith(":"):
             rows.append((at, cells))
-        elif rows and len(cells) == 1 and line.startswith("   ") and len(row := rows[-1][1]) >= _WIDE:
-            # Without -1 the hosts follow on lines of their own.
+        elif rows and len(cells) == 1 and _HOSTS.match(line) and len(row := rows[-1][1]) >= _WIDE:
+            # Without -1, or where a terminal wrapped the row, the hosts follow on lines of their own.
             row[_WIDE:] = ["".join(row[_WIDE:]) + cells[0]] if row[_WIDE:] or "/" in line else []
     return rows
 

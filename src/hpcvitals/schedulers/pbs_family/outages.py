@@ -2,16 +2,15 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 from msgspec.structs import replace
 
 from hpcvitals.model import Node
 from hpcvitals.schedulers.interface import Damaged, Draft, Reading
+from hpcvitals.schedulers.pbs_family.node_states import WORDS
 
-_WORDS = (
-    "down offline state-unknown unknown stale unresolvable free busy reserve job-exclusive job-sharing job-busy"
-    " resv-exclusive maintenance sleep provisioning wait-provisioning initializing MOM-list-not-sent"
-).replace(" ", "|")
+_WORDS = WORDS.replace(" ", "|")
 _ROW = rf"^([\w.\[\]-]+) +((?:{_WORDS})(?:,(?:{_WORDS}))*)(?:[ \t]+(.*))?$"
 _ROWS = re.compile(_ROW.encode(), re.MULTILINE)
 _DOWN = {"down", "state-unknown", "unknown", "stale", "unresolvable"}
@@ -24,12 +23,12 @@ class Outages(Reading):
 
 
 def is_list(data: bytes) -> bool:
-    """It has no heading, so every line from the first row on must be one, and that row must look printed."""
+    """It has no heading, so each line down to a blank one must be a row, and the first must look printed."""
     head = data[: data.rfind(b"\n", 0, 16384)] if len(data) > 16384 else data
     if not (first := _ROWS.search(head)) or not _DOWN.union(["offline"]) & set(first[2].decode().split(",")):
         return False
     aligned = first.start(2) - first.start() > 20 or not head[: first.start()].strip()
-    return aligned and all(_ROWS.match(line) for line in head[first.start() :].split(b"\n")[:-1] if line.strip())
+    return aligned and all(map(_ROWS.match, takewhile(bytes.strip, head[first.start() :].split(b"\n")[:-1])))
 
 
 def first_row(text: str, start: int) -> int | None:
@@ -40,7 +39,8 @@ def first_row(text: str, start: int) -> int | None:
 
 def read_outages(text: str) -> Outages:
     final_line = text[text.rfind("\n") + 1 :]
-    if final_line.strip() and not re.match(_ROW, final_line):
+    signed = re.search(r"\n[ \t]*\n(?:.*\n)?.*\Z", text[-200:])  # Someone's own words, below a blank line.
+    if final_line.strip() and not signed and not re.match(_ROW, final_line):
         raise Damaged("is cut off", "nodes")
     reading = Outages("nodes", detail=_DETAIL, trust=-1)
     for name, states, note in re.findall(_ROW, text, re.MULTILINE):

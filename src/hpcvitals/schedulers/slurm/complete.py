@@ -112,7 +112,7 @@ def _note_unseen_nodes(draft: Draft) -> None:
             if failed
             else replace(source, detail=detail)
         )
-    elif strange := [node.name for node in draft.nodes if node.flags and KNOWN_STATES.isdisjoint(node.flags)]:
+    elif strange := [n.name for n in draft.nodes if n.state == "up" and n.flags and KNOWN_STATES.isdisjoint(n.flags)]:
         source = replace(
             source, detail=f"the state of {fold(strange, most=80)} is new to hpcvitals, and was taken for up"
         )

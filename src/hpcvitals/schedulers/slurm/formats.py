@@ -54,10 +54,10 @@ _TEXTS: dict[re.Pattern[str], _Reader] = {
 }
 # Errors that an admin saved with 2>&1, and the source that each stood in for.
 _ERRORS = {
-    _line("slurm_load_node error:"): "nodes",
-    _line("slurm_load_jobs error:"): "jobs",
+    _line("slurm_load_node(?: error)?:|slurm_load_partitions:"): "nodes",  # The second is sinfo's.
+    _line("slurm_load_jobs(?: error)?:"): "jobs",
     _line("slurm_load_partitions error:"): "queues",
-    _line("slurm_load_reservations error:"): "reservations",
+    _line("slurm_load_reservations(?: error)?:"): "reservations",
     _line("slurm_load_ctl_conf error:"): "config",
     _line("slurm_get_statistics:"): "statistics",
     _line("Couldn't get shares from controller:"): "fairshare",

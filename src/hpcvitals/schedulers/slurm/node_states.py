@@ -52,6 +52,8 @@ def _meaning(text: str, has_jobs: bool) -> _Meaning:
     words = re.findall(r"[A-Z_0-9]+|[*~#%!$@^-]", text.upper())
     if not words:
         raise ValueError("it has no state")
+    if re.search(r"\x1b|\[[\d;]*m", text):  # The code's last letter would become part of a word.
+        raise ValueError("its state has a colour code in it")
     ordered = tuple(dict.fromkeys(_MARKS.get(word) or _OLD_NAMES.get(word, word) for word in words))
     flags = set(ordered)
     transition = _transition(flags)

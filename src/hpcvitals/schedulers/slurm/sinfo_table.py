@@ -57,7 +57,7 @@ def find_sinfo(head: str) -> Columns | None:
 
 def _state(row: Row) -> str:
     if "STATE" not in row:
-        return "DOWN" if row.get("REASON", "").startswith(("Not responding", REBOOTED)) else "DRAIN"
+        return "DOWN" if row.get("REASON", "").capitalize().startswith(("Not responding", REBOOTED)) else "DRAIN"
     word, marks = re.split(r"(?=[^a-z_]|$)", row["STATE"].lower(), maxsplit=1)
     word = next((state for start, state in _STATES.items() if re.match(start, word)), word)
     return word + ("+COMPLETING" if marks == "+" else marks)
@@ -124,9 +124,9 @@ def read_sinfo(text: str, columns: Columns, clock: Clock) -> Reading:
             queues.setdefault(queue.name, (queue, []))[1].extend(node.name for node in found)
         for node in found:  # A node has a row in each of its partitions.
             seen = nodes.get(node.name, node)
-            nodes[node.name] = replace(seen, queues=(*seen.queues, queue.name)) if queue else seen
+            nodes[node.name] = replace(seen, queues=tuple(dict.fromkeys((*seen.queues, queue.name)))) if queue else seen
     reading.nodes += nodes.values()
-    reading.queues += (replace(queue, nodes=tuple(names)) for queue, names in queues.values())
+    reading.queues += (replace(queue, nodes=tuple(dict.fromkeys(names))) for queue, names in queues.values())
     return reading
 
 

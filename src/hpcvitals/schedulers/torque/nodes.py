@@ -7,6 +7,7 @@ from collections import Counter
 from hpcvitals.model import Node, NodeState
 from hpcvitals.schedulers.clock import Clock
 from hpcvitals.schedulers.pbs_family import values
+from hpcvitals.schedulers.pbs_family.node_states import flags_of
 from hpcvitals.schedulers.pbs_family.records import Record
 
 _SLOTS_AND_JOB = re.compile(r"(\d[\d,-]*)/([^,\s]+)")
@@ -84,7 +85,7 @@ def _load(text: str | None) -> float | None:
 
 def node_of(record: Record, clock: Clock) -> Node:
     said = record.attributes
-    flags = tuple(flag.strip() for flag in said["state"].lower().split(","))
+    flags = flags_of(said["state"])
     properties = tuple(filter(None, map(str.strip, said.get("properties", "").split(","))))
     status = _status(said.get("status", ""))
     held = _cpus_by_job(said.get("jobs", ""))
