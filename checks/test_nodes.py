@@ -15,7 +15,7 @@ def reason_for(node: Node, cluster: Cluster, flags: bool = False) -> str:
 
 
 def report_state(node: Node, cluster: Cluster, state: str, reason: str, author: bool = False) -> None:
-    since = f" for {duration(cluster.now - node.since)}" if node.since else ""
+    since = f" for {duration(cluster.now - node.since)}" if node.since and node.since != cluster.now else ""
     by = f" (by {node.reason_by})" if author and node.reason_by else ""
     gist = re.sub(r"\d+", "", reason.partition(" : ")[0])  # Another reason is another fault, but figures move.
     fail(f"{state}{since}: {reason}{by}", cause=f"{state}: {reason}", extent=None if state == "down" else {gist})

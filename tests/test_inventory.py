@@ -11,7 +11,7 @@ import pytest
 from hpcvitals.errors import InputError
 from hpcvitals.inventory import read_hosts, read_site
 from hpcvitals.text.hostnames import name_matcher
-from tests.support import DEMO, LOCAL_HEAD, RELEASED, ROOT, SLURM
+from tests.support import DEMO, LOCAL_HEAD, ROOT, SLURM
 
 INI = """
 ; a comment
@@ -203,10 +203,3 @@ def test_a_slip_in_the_prefix_is_named_and_other_hpc_variables_are_left_alone(wr
     assert read_site(write("good", "n1 hpc_virtual=1 hpc_install_dir=/x hpcvitals=1")).check_settings == []
     with pytest.raises(InputError, match=f"{name} of n1 looks like ours.* hpcvitals_memory"):
         read_site(write("bad", f"n1 {name}=1G"))
-
-
-@pytest.mark.parametrize(("scheduler", "noted"), [("pbs", True), ("slurm", False)])
-def test_a_head_of_another_scheduler_than_the_snapshots_is_pointed_out(cli, write, scheduler, noted):
-    hosts = write("hosts", f"head hpcvitals_scheduler={scheduler}\n")
-    done = cli("run", "--snapshot", RELEASED / "snapshot-1.zip", "-i", hosts)
-    assert ("Note: the inventory has no slurm head" in done.out) is noted

@@ -65,3 +65,4 @@ class Recording(Struct, frozen=True, kw_only=True):
     ignored_files: tuple[str, ...] = ()
     empty_files: tuple[str, ...] = ()
     damaged_files: tuple[str, ...] = ()  # A sentence about each.
+    unusable_tables: tuple[tuple[str, str], ...] = ()  # The source that each is a table of, and a sentence about it.

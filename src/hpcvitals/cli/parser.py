@@ -33,6 +33,20 @@ class _Parser(argparse.ArgumentParser):
         """argparse would exit with 2, which here means critical."""
         raise InputError(f"{message}; see `{self.prog} --help`")
 
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """`--snapshot saved/*` is several words. With nargs it would also swallow a table's name that follows it."""
+        given, left = self.parse_known_args(args, namespace)
+        after_snapshot = False
+        for word in args or ():
+            if word.startswith("-"):
+                after_snapshot = word.partition("=")[0] == "--snapshot" and bool(getattr(given, "snapshot", None))
+            elif after_snapshot and word in left:
+                left.remove(word)
+                given.snapshot.append(Path(word))
+        if left:
+            self.error(f"unrecognized arguments: {' '.join(left)}")
+        return given
+
 
 def _add_inventory(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-i", "--inventory", **options.SOURCE["--inventory"])

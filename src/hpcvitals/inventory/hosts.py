@@ -11,6 +11,7 @@ from hpcvitals.errors import InputError
 from hpcvitals.files import read_text
 from hpcvitals.inventory.ini_format import read_ini
 from hpcvitals.inventory.tree import Tree, Variables
+from hpcvitals.inventory.variables import PREFIX
 from hpcvitals.inventory.yaml_format import as_mapping, load_document, read_document
 
 _YAML_SUFFIXES = (".yml", ".yaml", ".json")
@@ -53,11 +54,21 @@ def _variable_files(path: Path) -> Iterator[Path]:
             yield from _variable_files(entry)
 
 
+def _refuse_if_ours(misnamed: Path, name: str) -> None:
+    if any(PREFIX in read_text(file) for file in _variable_files(misnamed)):
+        proper = name if misnamed.is_dir() else f"{name}.yml"
+        raise InputError(f"{misnamed} has {PREFIX} variables, and would be ignored: name it {proper}")
+
+
 def _variables_in(folder: Path, names: list[str]) -> dict[str, Variables]:
     present = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
     found: dict[str, Variables] = defaultdict(dict)
+    alike = {re.sub(r"(\.ya?ml|\.json)?(\.txt)?$", "", entry.lower(), count=1): entry for entry in present}
+    taken = {name + end for name in names for end in ("", *_YAML_SUFFIXES)} if present else set()
     for name in names:
         first = next((name + end for end in ("", *_YAML_SUFFIXES) if name + end in present), None)
+        if not first and (slip := alike.get(name.lower())) and slip not in taken:
+            _refuse_if_ours(folder / slip, name)
         for file in _variable_files(folder / first) if first else ():
             if not (text := read_text(file)).startswith("$ANSIBLE_VAULT"):
                 found[name].update(as_mapping(load_document(text, str(file)), str(file)))

@@ -131,10 +131,11 @@ def read_site(path: Path, extra: known.Readers = MappingProxyType({})) -> Site:
     for owner, values in [("all", shared), *settings.items()]:
         for key in for_checks(values).keys() - known.EXPECTATIONS.keys() - known.KEPT.keys():
             distinct.setdefault((key, repr(values[key])), (key, values[key], owner))
+    listed_for_all = _listed("all", shared["nodes"], hosts) if "nodes" in shared and not heads else None
     return Site(
         path=path,
         heads=heads,
-        plan=Plan(head=for_checks(shared), hosts=per_host, waivers=_waivers(path, shared)),
+        plan=Plan(head=for_checks(shared), hosts=per_host, listed=listed_for_all, waivers=_waivers(path, shared)),
         groups=hosts.groups,
         mail=_agreed(list(head_settings.values()) or [shared], known.MAIL),
         schedule=_agreed(list(head_settings.values()) or [shared], SCHEDULE),

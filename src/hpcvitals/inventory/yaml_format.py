@@ -9,6 +9,7 @@ import yaml
 
 from hpcvitals.errors import InputError
 from hpcvitals.inventory.tree import Decimal, Tree, Variables, Vaulted
+from hpcvitals.inventory.variables import PREFIX
 
 MAX_VALUES = 5_000_000
 
@@ -107,17 +108,27 @@ def read_document(document: Any, tree: Tree, label: str) -> None:
         raise InputError(f"{label}: a group contains itself") from error
 
 
+def _refuse_if_ours(ignored: Any, owner: str, place: str) -> None:
+    for key, value in ignored.items() if isinstance(ignored, dict) else ():
+        if str(key).lower().startswith(PREFIX):
+            raise InputError(f"{owner} has {key} where it would be ignored: put it {place}")
+        _refuse_if_ours(value, owner, place)
+
+
 def _read_group(name: str, body: Any, tree: Tree, label: str) -> None:
     group = tree.group(name)
     for key, value in as_mapping(body, f"{label}: the group {name}").items():
         if key not in _GROUP_KEYS:
+            _refuse_if_ours({key: value}, f"{label}: the group {name}", "under its `vars:`")
             continue  # As Ansible does.
         entries = as_mapping({value: None} if isinstance(value, str) else value, f"{label}: {key} of {name}")
         for entry, content in entries.items():
             if key == "vars":
                 group.variables[entry] = content
             elif key == "hosts":
-                tree.add_hosts(entry, name, as_mapping(content, f"{label}: the host {entry}"))
+                variables = as_mapping(content, owner := f"{label}: the host {entry}")
+                _refuse_if_ours(variables.get("vars"), owner, "right under the host, with no `vars:`")
+                tree.add_hosts(entry, name, variables)
             else:
                 group.children[entry] = None
                 _read_group(entry, content, tree, label)

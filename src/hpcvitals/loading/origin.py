@@ -141,7 +141,7 @@ def _overlaid(stored: Plan, given: Plan) -> Plan:
     return Plan(
         head=stored.head | given.head,
         hosts=hosts | {name: hosts.get(name, {}) | own for name, own in given.hosts.items()},
-        listed=stored.listed,
+        listed=stored.listed if given.listed is None else given.listed,
         waivers=given.waivers or stored.waivers,
         overrides={key: value for key, value in stored.overrides.items() if key not in anywhere},
     )

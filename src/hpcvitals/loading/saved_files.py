@@ -12,6 +12,11 @@ from hpcvitals.loading.seams import split_outputs
 from hpcvitals.schedulers import SCHEDULERS
 from hpcvitals.schedulers.interface import Match
 
+_LISTS = {
+    "nodes": ("scontrol show node", "pbsnodes", "qhost", "condor_status"),
+    "jobs": ("scontrol show job", "qstat -f", "qstat -xml -f", "condor_q"),
+}
+
 
 def _damage(data: bytes) -> str | None:
     """What is wrong with a file that no scheduler recognises, if it was meant to be output."""
@@ -22,14 +27,27 @@ def _damage(data: bytes) -> str | None:
     return None
 
 
+def _better_command(data: bytes) -> str | None:
+    return next(filter(None, (scheduler.better_command(data) for scheduler in SCHEDULERS.values())), None)
+
+
 def _refusal(file: Output) -> str:
     if not file.stdout.strip():
         return f"{file.label} is empty"
     if damage := _damage(file.stdout):
         return f"{file.label} {damage}"
-    if command := next(filter(None, (s.better_command(file.stdout) for s in SCHEDULERS.values())), None):
-        return f"{file.label} has cut or unnamed columns; save the output of `{command}` instead"
+    if command := _better_command(file.stdout):
+        return f"{file.label} lacks its header, or its columns tell too little; save the output of `{command}` instead"
     return f"{file.label} is not scheduler output that hpcvitals recognises"
+
+
+def _unusable_table(file: Output) -> tuple[str, str] | None:
+    """Someone saved it to be judged, so without a better list of its kind the run must not pass."""
+    if (command := _better_command(file.stdout)) and not re.search(rb"(?m)^\w+=", file.stdout[:4096]):  # Not settings.
+        for source, commands in _LISTS.items():
+            if command.startswith(commands):
+                return source, _refusal(file)
+    return None
 
 
 def _owners(files: list[Output], preferred: list[str]) -> list[str | None]:
@@ -71,6 +89,7 @@ def sort_saved_files(opened: Opened, preferred: list[str]) -> list[Recording]:
             ignored_files=tuple(ignored),
             damaged_files=tuple(damaged),
             empty_files=tuple(empty),
+            unusable_tables=tuple(filter(None, map(_unusable_table, others))),
         )
         for name, files in outputs.items()
     ]

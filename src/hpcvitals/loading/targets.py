@@ -1,7 +1,6 @@
 """Joining what a cluster is with what the inventory says it should be."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +9,13 @@ from msgspec.structs import replace as replace_fields
 from hpcvitals.capture.recording import Recording
 from hpcvitals.errors import InputError
 from hpcvitals.inventory import Plan
-from hpcvitals.inventory.site import Site
 from hpcvitals.inventory.variables import EXPECTATIONS, PREFIX, read_value, time_span, whole_number
 from hpcvitals.loading.insides import with_insides
 from hpcvitals.loading.machines import node_matcher
 from hpcvitals.loading.origin import Origin
 from hpcvitals.loading.probing import wishes_on_replay
+from hpcvitals.loading.unused import mismatch, unused
 from hpcvitals.model import Cluster, ExpectedNode, Source
-from hpcvitals.text import listing
 
 _READERS = EXPECTATIONS | {"memory": whole_number}  # A plan already has it in bytes.
 
@@ -29,6 +27,7 @@ class Target:
     ignored_files: tuple[str, ...] = ()
     site_checks: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()  # In words, what the inventory gives in vain.
+    mismatch: str | None = None  # Why the run cannot pass with this inventory.
 
 
 def _expected(name: str, settings: dict[str, Any]) -> ExpectedNode:
@@ -63,21 +62,15 @@ def _target(recording: Recording, origin: Origin) -> Target:
     return Target(cluster, plan, ignored, recording.site_checks)
 
 
-def _unused(site: Site, target: Target, targets: list[Target]) -> Iterator[str]:
-    scheduler = target.cluster.scheduler
-    if site.heads and all(head.scheduler != scheduler for head in site.heads):
-        yield f"the inventory has no {scheduler} head, so its heads' node lists and settings were not used"
-    known = {name for other in targets for name in (other.cluster.name, other.cluster.own_name)}
-    if len(site.heads) <= len(targets):  # Or one of the other heads may be that cluster.
-        strange = sorted({waiver.cluster for waiver in target.plan.waivers if waiver.cluster} - known)
-        if strange:
-            yield f"the waivers for {listing(strange, 3)} were not used, since this cluster is {target.cluster.name}"
-
-
 def load(recordings: list[Recording], origin: Origin) -> list[Target]:
     targets = [_target(recording, origin) for recording in recordings]
     for name, times in Counter(target.cluster.name for target in targets).items():
         if times > 1:
             raise InputError(f"{times} clusters are named {name}, and one run takes each cluster once")
-    site = origin.site
-    return [replace(target, unused=tuple(_unused(site, target, targets))) for target in targets] if site else targets
+    if not (site := origin.site):
+        return targets
+    clusters = [target.cluster for target in targets]
+    return [
+        replace(t, unused=tuple(unused(site, t.plan, t.cluster, clusters)), mismatch=mismatch(site, clusters))
+        for t in targets
+    ]

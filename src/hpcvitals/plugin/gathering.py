@@ -99,6 +99,7 @@ class Totals:
         gaps = list(self._not_covered(targets, ids))
         # A damaged file keeps the run from passing even if no check needed it.
         errors = errors + list(dict.fromkeys(printable(e) for target in targets for e in target.cluster.damaged_files))
+        errors += dict.fromkeys(printable(target.mismatch) for target in targets if target.mismatch)
         for cluster in (target.cluster for target in targets):
             if (mismatch := _mismatch(cluster)) and any(n.in_maintenance and n.state == "down" for n in cluster.nodes):
                 errors.append(printable(f"{mismatch}, while nodes are down in a maintenance reservation"))

@@ -22,7 +22,8 @@ class Waivers:
 
     def __init__(self, waivers: Sequence[Waiver], cluster: Cluster) -> None:
         self._cluster = cluster
-        own = (waiver for waiver in waivers if waiver.cluster in (None, cluster.name, cluster.own_name))
+        names = {name.lower() for name in (cluster.name, cluster.own_name) if name}
+        own = (waiver for waiver in waivers if waiver.cluster is None or waiver.cluster.lower() in names)
         self._waivers = sorted(own, key=self.has_expired)
         self._of_check: dict[str, list[Waiver]] = {}
 
@@ -54,7 +55,7 @@ class Waivers:
         reason = node.reason if node else None
         return (
             (not waiver.nodes or not hosts.isdisjoint(self._ranges[waiver.nodes]))
-            and (not waiver.users or user in waiver.users)
+            and (not waiver.users or (user or "").lower() in map(str.lower, waiver.users))
             and (not waiver.name or any(_matches(n, waiver.name) for n in (finding.subject, finding.job_name) if n))
             and (not waiver.drain_reason or bool(reason and _matches(reason, f"*{waiver.drain_reason}*")))
         )

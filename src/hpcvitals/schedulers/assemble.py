@@ -206,6 +206,7 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
         damaged_files=(
             *_lost_answers(recording.empty_files, scheduler, draft),
             *recording.damaged_files,
+            *(refusal for source, refusal in recording.unusable_tables if not draft.has(source)),
             *dict.fromkeys(r.damage for r in readings if r.damage),
         ),
     )
