@@ -4,6 +4,7 @@ import gzip
 import io
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -38,18 +39,18 @@ class Opened:
         if not path.exists():
             raise InputError(f"the snapshot {path} does not exist")
         if not path.is_dir():
-            self._add_file(path, required=True)
+            self._add_file(path, read_file(path), required=True)
         elif (path / MANIFEST).is_file():
             self.recordings += read_snapshot(str(path), lambda name: _unzipped_member(path, name))
         else:
             entries = sorted(entry for entry in path.iterdir() if entry.is_file() and entry.name[0] != ".")
             if not entries:
                 raise InputError(f"the folder {path} holds no files")
-            for entry in entries:
-                self._add_file(entry, required=False)
+            with ThreadPoolExecutor(2) as readers:  # Filling fresh memory takes a good part of a large replay.
+                for entry, data in zip(entries, readers.map(read_file, entries), strict=True):
+                    self._add_file(entry, data, required=False)
 
-    def _add_file(self, path: Path, required: bool) -> None:
-        data = read_file(path)
+    def _add_file(self, path: Path, data: bytes, required: bool) -> None:
         self._room = min(MAX_FILE, max(_ALWAYS_FINE, MAX_RATIO * len(data)))
         modified = datetime.fromtimestamp(int(path.stat().st_mtime), UTC)
         self.file_time = max(modified, self.file_time or modified)
@@ -89,7 +90,7 @@ class Opened:
 
     def _unpack(self, stream: IO[bytes] | gzip.GzipFile, label: str) -> bytes:
         unpacked = io.BytesIO()
-        while chunk := stream.read(1 << 24):
+        while chunk := stream.read(1 << 18):  # A small one is not fresh memory each time.
             self._room -= unpacked.write(chunk)
             if self._room < 0:
                 raise _too_large(label)

@@ -14,7 +14,7 @@ from hpcvitals.schedulers.interface import Damaged
 
 _EDGE = 1 << 18
 _SMALL = 1 << 20  # Up to this size, looking at every line costs little.
-_SAMPLES, _SAMPLE = 64, 1 << 14
+_SAMPLES, _SAMPLE = 32, 1 << 13
 _MOST_REPEATS = 1000  # More come from a loop over one command, and are quicker read as one.
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import partial
 from operator import attrgetter
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from hpcvitals.errors import InputError
 from hpcvitals.model import Cluster, Job, Node, Queue, Source
 from hpcvitals.schedulers import scheduler_named
 from hpcvitals.schedulers.clock import Clock
+from hpcvitals.schedulers.cores import cores_for, side_by_side
 from hpcvitals.schedulers.interface import Damaged, Draft, Reading, Scheduler
 from hpcvitals.text import listing, natural_key
 from hpcvitals.text.zones import parse_zone
@@ -50,6 +52,19 @@ def _read(scheduler: Scheduler, output: Output, clock: Clock) -> list[Reading]:
         if reading.unreadable and not output.source:
             reading.damage = listing(reading.unreadable, 1)
     return readings
+
+
+def _read_all(scheduler: Scheduler, outputs: list[Output], clock: Clock) -> list[Reading]:
+    def read(numbers: list[int]) -> list[tuple[int, list[Reading]]]:
+        return [(number, _read(scheduler, outputs[number], clock)) for number in numbers]
+
+    large = [number for number, output in enumerate(outputs) if cores_for(len(output.stdout)) > 1]
+    apart = [number for number in large if scheduler.shrinks(outputs[number])]
+    if 0 < len(apart) < len(large):
+        here = [number for number in range(len(outputs)) if number not in apart]
+        found = dict(side_by_side([partial(read, here), partial(read, apart)], clock))
+        return [reading for number in sorted(found) for reading in found[number]]
+    return [reading for output in outputs for reading in _read(scheduler, output, clock)]
 
 
 def _note_disagreements(readings: list[Reading]) -> None:
@@ -144,7 +159,7 @@ def assemble(recording: Recording, at: datetime | None = None, zone: tzinfo | No
     scheduler = scheduler_named(recording.scheduler)
     zone = zone or _zone(recording, scheduler)
     clock = Clock(zone or UTC)
-    readings = [reading for output in recording.outputs for reading in _read(scheduler, output, clock)]
+    readings = _read_all(scheduler, recording.outputs, clock)
     readings = sorted((r for r in readings if r.source not in recording.left_out), key=lambda r: -r.trust)
     _note_disagreements(readings)
     if at and not at.tzinfo:

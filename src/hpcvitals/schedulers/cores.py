@@ -6,6 +6,7 @@ import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -17,11 +18,12 @@ _Result = TypeVar("_Result")
 _LEAST_SHARE = 16 << 20  # Bytes of output that repay a fork.
 _MOST_CORES = 4  # The machine has other work.
 _PARCEL = 500  # Pickle remembers all that it has seen, so a long list goes in parts.
+_sharers = ContextVar("sharers", default=1)  # Processes that are reading, and so divide the cores.
 
 
 def cores_for(size: int) -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    return max(1, min(usable, _MOST_CORES, size // _LEAST_SHARE))
+    return max(1, min(min(usable, _MOST_CORES) // _sharers.get(), size // _LEAST_SHARE))
 
 
 def _work_and_exit(work: Callable[[], list[_Result]], reader: int, writer: int) -> NoReturn:
@@ -69,22 +71,28 @@ def meanwhile(work: Callable[[], list[_Result]]) -> Iterator[Callable[[], list[_
                         os.waitpid(child, 0)
 
 
-def shared_out(
-    work: Callable[[Sequence[_Item]], list[_Result]], items: Sequence[_Item], size: int, clock: Clock | None = None
-) -> list[_Result]:
-    """`work(items)`, where they stand for `size` bytes. Of what `work` changes on the side, only `clock` is kept."""
+def side_by_side(works: Sequence[Callable[[], list[_Result]]], clock: Clock | None = None) -> list[_Result]:
+    """All their results, with the first done here. Of what the others change on the side, only `clock` is kept."""
 
-    def with_latest_times(share: Sequence[_Item]) -> list[Any]:
-        return [*work(share), clock and (clock.latest_exact, clock.latest_local)]
+    def with_latest_times(work: Callable[[], list[_Result]]) -> list[Any]:
+        return [*work(), clock and (clock.latest_exact, clock.latest_local)]
 
-    cores = max(1, min(cores_for(size), len(items)))
-    own, *others = (items[len(items) * n // cores : len(items) * (n + 1) // cores] for n in range(cores))
-    with ExitStack() as children:
-        awaited = [children.enter_context(meanwhile(partial(with_latest_times, share))) for share in others]
-        results = work(own)
+    with ExitStack() as held:
+        held.callback(_sharers.reset, _sharers.set(_sharers.get() * len(works)))
+        awaited = [held.enter_context(meanwhile(partial(with_latest_times, work))) for work in works[1:]]
+        results = works[0]()
         for wait in awaited:
             *more, latest = wait()
             results += more
             if clock:
                 clock.catch_up(*latest)
     return results
+
+
+def shared_out(
+    work: Callable[[Sequence[_Item]], list[_Result]], items: Sequence[_Item], size: int, clock: Clock | None = None
+) -> list[_Result]:
+    """`work(items)`, where the items stand for `size` bytes of output."""
+    cores = max(1, min(cores_for(size), len(items)))
+    shares = (items[len(items) * n // cores : len(items) * (n + 1) // cores] for n in range(cores))
+    return side_by_side([partial(work, share) for share in shares], clock)

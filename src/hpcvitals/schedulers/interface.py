@@ -88,6 +88,8 @@ class Scheduler:
     forgets_dead_nodes: bool = False  # They drop off its list, and are never shown as down.
     prints_nothing: bool = False  # Some of its commands answer "none" with empty output.
     read: Callable[[Output, Clock], list[Reading]]  # One for each source that the output holds.
+    # Output whose readings are far smaller than it is, and so worth making in another process.
+    shrinks: Callable[[Output], bool] = lambda output: False
     complete: Callable[[Draft, Recording], None]  # Works out what takes more than one output.
     remedies: Mapping[str, str]  # Commands to print, never to run. {} stands for the subjects.
     separator: str | None = None  # Between subjects in a remedy. None: commas, with nodes folded.

@@ -16,6 +16,7 @@ GRIDENGINE = Scheduler(
     headings=formats.HEADINGS,
     scrub=scrub.scrub,
     read=formats.read,
+    shrinks=formats.lists_details,
     complete=complete.complete,
     lacks=frozenset(
         {"reservations", "exclusions", "statistics", "fairshare"}

@@ -72,6 +72,10 @@ def recognises(data: bytes) -> Match:
     return Match.MAYBE if _ERROR.search(head) or _NO_ACCOUNTING.search(head) else Match.NO
 
 
+def lists_details(output: Output) -> bool:
+    return reader_of(output.stdout[:_HEAD]) is details.read_xml
+
+
 def better_command(data: bytes) -> str | None:
     return next((command for pattern, command in _TOO_LITTLE.items() if pattern.search(data[:_HEAD])), None)
 

@@ -17,6 +17,7 @@ HTCONDOR = Scheduler(
     scrub=scrub.scrub,
     prints_nothing=True,
     read=formats.read,
+    shrinks=formats.lists_slots,
     complete=complete.complete,
     excerpts=excerpts.excerpts,
     forgets_dead_nodes=True,

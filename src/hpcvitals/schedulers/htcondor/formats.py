@@ -55,6 +55,10 @@ def is_survey(data: bytes) -> bool:
     return MARK in data[:40]
 
 
+def lists_slots(output: Output) -> bool:
+    return not is_survey(output.stdout) and kind_of(_opening(output.stdout)) == "nodes"
+
+
 def recognises(data: bytes) -> Match:
     text = data[:5000].decode(errors="replace")
     failed = any(error.search(text) for error in _ERRORS)

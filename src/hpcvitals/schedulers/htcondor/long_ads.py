@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
+from itertools import compress, pairwise
 from sys import intern
 from typing import Any
 
@@ -49,15 +49,29 @@ def _name(spelling: bytes) -> str:
     return intern(spelling.decode("utf-8", "replace").lower())
 
 
+class _Values(dict[bytes, Any]):
+    """Most recur in many ads."""
+
+    def __missing__(self, text: bytes) -> Any:
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
+        value = self[text] = (
+            int(text) if text.isdigit() and len(text) < 20 else _value(text.decode("utf-8", "replace").strip())
+        )
+        return value
+
+
 class _Attributes(dict[bytes, tuple[str, Any]]):
-    """The name and value on each line. Most lines recur in many ads."""
+    """The name and value on each line."""
+
+    def __init__(self) -> None:
+        self.value = _Values().__getitem__
 
     def __missing__(self, line: bytes) -> tuple[str, Any]:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
         name, _, text = line.partition(b" = ")
-        value = int(text) if text.isdigit() and len(text) < 20 else _value(text.decode("utf-8", "replace").strip())
-        attribute = self[line] = _name(name), value
+        attribute = self[line] = _name(name), self.value(text)
         return attribute
 
 
@@ -65,7 +79,8 @@ class _Text:
     """An ad's index here is the byte at which it starts."""
 
     def __init__(self, data: bytes, sample: str) -> None:
-        self._data, self._lines, self._attribute = data, Lines(data), _Attributes().__getitem__
+        self._data, self._lines, self._attribute = data, Lines(data), (attributes := _Attributes()).__getitem__
+        self._value = attributes.value
         self._flawed = bool(_NO_ATTRIBUTE.search(sample))
         self.names = {name for name in projection_of(sample) if len(name) < 100 and name.isascii()}
         self._wanted, self._usual = wanted_line(self.names), usual_ad(sample, self.names)
@@ -85,8 +100,10 @@ class _Text:
         for end, stop in portions:
             while text := _TEXT.search(self._data, end, stop):
                 start = text.start()
-                if self._usual and (usual := self._usual.match(self._data, start)):
-                    ad = Ad(dict(map(self._attribute, filter(None, usual.groups()))), self, start)
+                if self._usual and (usual := self._usual[0].match(self._data, start)):
+                    texts = usual.groups()
+                    names, values = compress(self._usual[1], texts), map(self._value, filter(None, texts))
+                    ad = Ad(dict(zip(names, values, strict=False)), self, start)
                     end = usual.end()
                 else:
                     ad = self._searched(start, end := self.end(start))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from itertools import groupby
+from sys import intern
 
 _NAME = re.compile(r"(?m)^(\w+) = ", re.ASCII)
 _LEAST_ADS, _MOST_NAMES = 100, 1000  # Outside these, a layout does not repay its compiling.
@@ -29,8 +30,8 @@ def wanted_line(names: set[str]) -> re.Pattern[bytes]:
     return re.compile(rf"\n({_any_of(words)}.*)".encode())
 
 
-def usual_ad(sample: str, names: set[str]) -> re.Pattern[bytes] | None:
-    """A whole ad of the sample's attributes, sorted as newer tools print them, with a group for each wanted line.
+def usual_ad(sample: str, names: set[str]) -> tuple[re.Pattern[bytes], list[str]] | None:
+    """A whole ad of the sample's attributes, sorted as newer tools print them, and the names of its groups.
 
     It knows which line comes next, and so is several times quicker than a search.
     """
@@ -42,8 +43,9 @@ def usual_ad(sample: str, names: set[str]) -> re.Pattern[bytes] | None:
     spellings = Counter(map(str.lower, counts))
     pattern = ""
     for name in sorted(counts, key=str.lower):
-        line = rf"({name} = .*+)\n" if name.lower() in names else rf"{name} = .*+\n"
+        line = rf"{name} = (.++)\n" if name.lower() in names else rf"{name} = .*+\n"
         if spellings[name.lower()] > 1 and name.lower() in names:  # Twice in one ad is a sign of damage.
             line += rf"(?!(?i:{name}) = )"
         pattern += line if counts[name] > 0.9 * len(ads) else f"(?:{line}|)"
-    return re.compile(rf"{pattern}(?=\n)".encode())
+    wanted = [intern(name) for name in sorted(map(str.lower, counts)) if name in names]
+    return re.compile(rf"{pattern}(?=\n)".encode()), wanted
