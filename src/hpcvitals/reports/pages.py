@@ -30,6 +30,7 @@ def _environment() -> Environment:
         loader=FileSystemLoader(bundled("reports/templates")),
         autoescape=select_autoescape(["html"]),
         undefined=StrictUndefined,
+        optimized=False,  # Folding constants takes longer than one rendering gains.
         trim_blocks=True,
         lstrip_blocks=True,
         # Whatever the data holds, control characters reach no page and no mail.

@@ -1,15 +1,45 @@
 """One folder for each scheduler: what to ask it, and pure functions from its output to the model."""
 
-from hpcvitals.errors import InputError
-from hpcvitals.schedulers.gridengine import GRIDENGINE
-from hpcvitals.schedulers.htcondor import HTCONDOR
-from hpcvitals.schedulers.interface import Scheduler
-from hpcvitals.schedulers.pbs import PBS
-from hpcvitals.schedulers.slurm import SLURM
-from hpcvitals.schedulers.torque import TORQUE
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from importlib import import_module
+from typing import Any
 
-SCHEDULERS = {scheduler.name: scheduler for scheduler in (SLURM, PBS, TORQUE, GRIDENGINE, HTCONDOR)}
-HEAD_VARIABLES = {name: read for scheduler in SCHEDULERS.values() for name, read in scheduler.variables.items()}
+from hpcvitals.errors import InputError
+from hpcvitals.schedulers.interface import Scheduler
+
+_FOLDERS = ("slurm", "pbs", "torque", "gridengine", "htcondor")  # Each has its Scheduler under its name in capitals.
+
+
+class _Schedulers(Mapping[str, Scheduler]):
+    """Each is imported when it is first needed. All five would take a tenth of a small cluster's run."""
+
+    def __getitem__(self, name: str) -> Scheduler:
+        if name not in _FOLDERS:
+            raise KeyError(name)
+        scheduler: Scheduler = getattr(import_module(f"{__name__}.{name}"), name.upper())
+        return scheduler
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_FOLDERS)
+
+    def __len__(self) -> int:
+        return len(_FOLDERS)
+
+
+class _HeadVariables(UserDict[str, Callable[[Any], Any]]):
+    """Those that the schedulers add, gathered only when an inventory is read."""
+
+    def __init__(self) -> None:
+        pass
+
+    @cached_property
+    def data(self) -> dict[str, Callable[[Any], Any]]:  # type: ignore[override]
+        return {name: read for scheduler in SCHEDULERS.values() for name, read in scheduler.variables.items()}
+
+
+SCHEDULERS, HEAD_VARIABLES = _Schedulers(), _HeadVariables()
 
 
 def scheduler_named(name: str) -> Scheduler:
