@@ -12,7 +12,6 @@ from hpcvitals.files import read_text
 from hpcvitals.inventory.ini_format import read_ini
 from hpcvitals.inventory.tree import Tree, Variables
 from hpcvitals.inventory.variables import PREFIX
-from hpcvitals.inventory.yaml_format import as_mapping, load_document, read_document
 
 _YAML_SUFFIXES = (".yml", ".yaml", ".json")
 _NOT_INVENTORY = re.compile(
@@ -39,6 +38,8 @@ def _read_source(path: Path, tree: Tree) -> None:
     if text.startswith("$ANSIBLE_VAULT") or (text.startswith("#!") and path.stat().st_mode & 0o111):
         raise InputError(f"{path} is a script or a vault: give the output of `ansible-inventory --list`")
     if path.suffix in _YAML_SUFFIXES or _OPENS_AS_YAML.match(text):
+        from hpcvitals.inventory.yaml_format import load_document, read_document  # yaml is slow to import.
+
         read_document(load_document(text, str(path)), tree, str(path))
     else:
         read_ini(text, tree, str(path))
@@ -71,6 +72,8 @@ def _variables_in(folder: Path, names: list[str]) -> dict[str, Variables]:
             _refuse_if_ours(folder / slip, name)
         for file in _variable_files(folder / first) if first else ():
             if not (text := read_text(file)).startswith("$ANSIBLE_VAULT"):
+                from hpcvitals.inventory.yaml_format import as_mapping, load_document
+
                 found[name].update(as_mapping(load_document(text, str(file)), str(file)))
     return found
 

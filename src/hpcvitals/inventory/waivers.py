@@ -11,7 +11,6 @@ from msgspec import Meta, Struct
 from hpcvitals.errors import InputError, suggest
 from hpcvitals.files import read_text
 from hpcvitals.inventory.variables import names, read_value, word
-from hpcvitals.inventory.yaml_format import load_document
 from hpcvitals.text.hostlist import expand_typed
 
 _SUBJECTS = ("nodes", "users", "name", "drain_reason")
@@ -100,6 +99,8 @@ def _waiver(entry: Any, label: str) -> Waiver:
 
 
 def read_waivers(path: Path) -> list[Waiver]:
+    from hpcvitals.inventory.yaml_format import load_document  # yaml is slow to import.
+
     document = load_document(read_text(path), str(path), unique_keys=True)
     if isinstance(document, dict) and [str(key).lower() for key in document] == ["waivers"]:
         [document] = document.values()
