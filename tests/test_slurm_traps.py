@@ -286,9 +286,15 @@ def test_nodes_that_only_a_partition_names(read):
     assert read("No nodes in the system\n", recorded("22.05/partition.txt")).source("nodes").status == "failed"
 
 
-def test_a_state_that_is_new_to_us_is_kept_and_mentioned(read):
+def test_a_state_that_is_new_to_us_is_kept_and_cannot_pass(read):
     found = read("NodeName=a State=HIBERNATING\n")
-    assert (found.nodes[0].flags, "new to hpcvitals" in found.source("nodes").gap) == (("HIBERNATING",), True)
+    assert found.nodes[0].flags == ("HIBERNATING",)
+    assert found.source("nodes").unreadable == ("the state of a is garbled, or new to hpcvitals: HIBERNATING",)
+
+
+@pytest.mark.parametrize("state", ["IDLE+HIBERNATING", "PLANNED", "PERFCTRS", "POWER_UP"])
+def test_a_new_flag_or_a_rare_state_is_no_doubt(read, state):
+    assert not read(f"NodeName=a State={state}\n").source("nodes").unreadable
 
 
 def test_the_last_stamp_dates_a_reason(read):

@@ -107,16 +107,19 @@ def _note_unseen_nodes(draft: Draft) -> None:
     if unseen:
         detail = f"partitions also name {fold(unseen, most=80)}"
         failed = not draft.nodes and not values.given(draft.facts.get("SuspendProgram"))
-        source = (
+        draft.sources["nodes"] = (
             replace(source, status="failed", detail=f"it is empty, yet {detail}")
             if failed
             else replace(source, detail=detail)
         )
-    elif strange := [n.name for n in draft.nodes if n.state == "up" and n.flags and KNOWN_STATES.isdisjoint(n.flags)]:
-        source = replace(
-            source, detail=f"the state of {fold(strange, most=80)} is new to hpcvitals, and was taken for up"
-        )
-    draft.sources["nodes"] = source
+
+
+def _doubt_strange_states(draft: Draft) -> None:
+    if strange := [n for n in draft.nodes if n.state == "up" and n.flags and KNOWN_STATES.isdisjoint(n.flags)]:
+        names, example = fold([node.name for node in strange], most=80), strange[0].flags[0][:40]
+        problem = f"the state of {names} is garbled, or new to hpcvitals: {example}"
+        source = draft.sources["nodes"]
+        draft.sources["nodes"] = replace(source, unreadable=(*source.unreadable, problem))
 
 
 def _note_private_data(draft: Draft, user: str | None) -> None:
@@ -150,5 +153,6 @@ def complete(draft: Draft, recording: Recording) -> None:
     complete_attempts(draft)
     apply_policies(draft)
     _note_unseen_nodes(draft)
+    _doubt_strange_states(draft)
     _note_private_data(draft, recording.user)
     complete_services(draft, live=recording.taken_at is not None)

@@ -23,6 +23,7 @@ _MARKS = {
 KNOWN_STATES = frozenset(
     {"IDLE", "ALLOCATED", "MIXED", "DOWN", "UNKNOWN", "ERROR", "FUTURE"}
     | {"MAINTENANCE", "RESERVED", "REBOOT", "COMPLETING", "DRAIN", "FAIL", "FAILING", "POWERED_DOWN", "INVALID_REG"}
+    | {"PLANNED", "PERFCTRS", "POWER_DOWN", "POWER_UP", "POWERING_UP", "REBOOT_ISSUED", "CLOUD"}
 )
 REBOOTED = "Node unexpectedly re"  # As far as sinfo shows it.
 _NOT_ANSWERING = frozenset(
