@@ -33,6 +33,7 @@ WAYS = {
     "a ticket": lambda text, _: f"Hi, this is what I get:\n```\n{text.rstrip()}\n```\nThanks\n",
     "a mail": lambda text, _: "".join(f"> {line}".rstrip() + "\n" for line in text.splitlines()),
     "an answer to a mail": lambda text, _: "Hi,\n\nAnn wrote:\n" + "".join(f">> {x}\n" for x in text.splitlines()),
+    "no-break spaces far down": lambda text, _: text[:4200] + text[4200:].replace(" ", "\u00a0"),
     "UTF-16 with no BOM": lambda text, _: text.encode("utf-16-le"),
     "SUSE's prompt": lambda text, command: f"head:~ # {command}\n{text}head:~ # ",
     "cmd.exe": lambda text, command: f"C:\\Users\\ann>ssh head {command}\n{text}\nC:\\Users\\ann>",
@@ -203,6 +204,14 @@ def test_other_output_in_the_middle_of_a_large_file_is_read(write):
 def test_a_state_that_someone_marked_is_not_taken_for_up(write, name, state, spoilt):
     text = content(DATA / name).decode()
     assert state in text and is_flagged(write("marked", text.replace(state, spoilt)), "state")
+
+
+def test_a_no_break_space_in_a_name_is_kept_and_one_before_a_key_is_not(write):
+    before, key, after = content(DATA / SAMPLES["scontrol show job"]).decode().rpartition(" JobName=")
+    named = read_cluster(write("name", f"{before}{key}a\u00a0b{after}"))
+    assert any(job.name.startswith("a\u00a0b") for job in named.jobs + named.history)
+    clean = read_cluster(write("clean", before + key + after))
+    assert facts(read_cluster(write("key", f"{before}\u00a0JobName={after}"))) == facts(clean)
 
 
 def test_a_prompt_that_is_an_angle_bracket_is_no_quoting(write):

@@ -30,6 +30,8 @@ _CODES = rb"(?:\x1b\[[\d;]*[mK]\x0f?|\x1b\(B){1,4}"  # With what terminals' own 
 _COLOURED = re.compile(rb"%s([^\x1b\n]*)%s" % (_CODES, _CODES))
 _ANY_CODE = re.compile(rb"\x1b(?:\[[\d;?]*[A-Za-z]|\][^\x07\n]*\x07|\(B)|(?<=m)\x0f")
 _NO_BREAK_SPACE = "\u00a0".encode()
+# Where only a blank of the layout can stand: in a margin, beside another blank or a `=`, or before a key.
+_AS_LAYOUT = re.compile(rb"%s(?:(?<=[\s=]..)|[\s=]|%s|[\w/:.]{1,40}=)" % (_NO_BREAK_SPACE, _NO_BREAK_SPACE))
 _EDGE = 16384  # A paste shows itself this near to its start or its end.
 
 
@@ -56,7 +58,8 @@ def _is_quoted(data: bytes, start: int) -> bool:
 def as_printed(data: bytes) -> bytes:
     if b"\x1b" in data:
         data = _uncoloured(data)
-    if _NO_BREAK_SPACE in data[:4096]:  # Further down, it is more likely part of a name.
+    # Further down, one between two words is more likely part of a name.
+    if _NO_BREAK_SPACE in data[:4096] or (b"\xa0" in data and _AS_LAYOUT.search(data)):
         data = data.replace(_NO_BREAK_SPACE, b" ")
     if (first := re.search(rb"(?m)^>", data[:_EDGE])) and _is_quoted(data, first.start()):
         data = re.sub(rb"(?m)^(?:> ?){1,8}", b"", data)
