@@ -18,8 +18,15 @@ _LISTS = {
 }
 
 
+def _is_recased(data: bytes) -> bool:
+    signs = (sign for scheduler in SCHEDULERS.values() for sign in scheduler.recased)
+    return (data.islower() or data.isupper()) and any(re.search(sign, data) for sign in signs)
+
+
 def _damage(data: bytes) -> str | None:
     """What is wrong with a file that no scheduler recognises, if it was meant to be output."""
+    if _is_recased(data):
+        return f"was turned into {'lower' if data.islower() else 'upper'} case, which changes what this output means"
     if data.lstrip()[:1] == b"{" and data.count(b"{") > data.count(b"}"):
         return "is cut off"
     if error := re.match(rb"\s*(?:[\w/-]+: )+(?:error|fatal|command not found|Permission denied)\b.*", data[:300]):
@@ -50,9 +57,13 @@ def _unusable_table(file: Output) -> tuple[str, str] | None:
     return None
 
 
+def _matches(data: bytes) -> dict[str, Match]:
+    return {} if _is_recased(data) else {name: scheduler.recognises(data) for name, scheduler in SCHEDULERS.items()}
+
+
 def _owners(files: list[Output], preferred: list[str]) -> list[str | None]:
     """Each file's scheduler. Where several would take it, the other files decide, then the inventory."""
-    matches = [{name: scheduler.recognises(file.stdout) for name, scheduler in SCHEDULERS.items()} for file in files]
+    matches = [_matches(file.stdout) for file in files]
     votes = Counter(name for found in matches for name, match in found.items() if match is Match.SURE)
     owners = []
     for found in matches:

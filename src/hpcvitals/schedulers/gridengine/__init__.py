@@ -14,6 +14,7 @@ GRIDENGINE = Scheduler(
     better_command=formats.better_command,
     openings=formats.OPENINGS,
     headings=formats.HEADINGS,
+    recased=formats.RECASED,
     scrub=scrub.scrub,
     read=formats.read,
     shrinks=formats.lists_details,

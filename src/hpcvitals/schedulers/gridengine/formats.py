@@ -151,3 +151,9 @@ HEADINGS = (
     *(rb"<\?xml [^\n]*\n<%s " % root for root in (b"qhost", b"job_info", b"detailed_job_info")),
 )
 OPENINGS = (*HEADINGS, rb"={20,}\nqname ", rb"# Version: .*\n# *\n# DO NOT MODIFY")
+# 1g is less than 1G, and a queue in state e is not one in state E.
+RECASED = (
+    rb"<jb_job_number>|>(?:master|slave)</jobvalue>|name=.(?:mem_used|swap_total).>[\d.]+[kmgt]<",
+    rb"(?m)^GLOBAL +- ",
+    rb"[: ]-L \w+=|:none:[\d.]+:\d+:\d+\b",
+)

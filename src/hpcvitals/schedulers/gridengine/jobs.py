@@ -28,8 +28,9 @@ def rows_from(details: dict[str, Details]) -> Iterator[Row]:
         for task in started:
             yield Row(number, task if job.array else None, "r", slots=job.slots or 1)
         if not started:
-            held = job.request.waits_for or "Job is in hold state" in job.messages
-            state = "Eqw" if "Job is in error state" in job.messages else "hqw" if held else "qw"
+            said = [message.lower() for message in job.messages]
+            held = job.request.waits_for or "job is in hold state" in said
+            state = "Eqw" if "job is in error state" in said else "hqw" if held else "qw"
             yield Row(number, None, state, slots=job.slots or 1)
 
 

@@ -26,7 +26,7 @@ class Placer:
         if place is None:
             if row.tasks:
                 self._waiting_tasks[key].append(row.tasks)
-        elif role == "MASTER":
+        elif role and role.upper() == "MASTER":
             self._masters[key] = place
             if first.places:
                 first.places = {place: 0} | first.places

@@ -14,6 +14,7 @@ HTCONDOR = Scheduler(
     recognises=formats.recognises,
     better_command=formats.better_command,
     openings=(rb'\[\n\{\n +"',),  # The long form has no mark of its own.
+    recased=(rb'"\\?/(?:expr|EXPR)\(', rb'NAME\d* = "<NONE>"'),
     scrub=scrub.scrub,
     prints_nothing=True,
     read=formats.read,

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -135,6 +136,12 @@ def _node(name: str, slots: list[SlotAd], clock: Clock) -> Node:
     )
 
 
+@lru_cache
+def _titled(*words: str | None) -> tuple[str | None, ...]:
+    """ClassAds compare strings in any case."""
+    return tuple(word and word.title() for word in words)
+
+
 def read_machines(ads: list[Ad], clock: Clock) -> Reading:
     """From slot ads, or from the one ad that each startd has for itself."""
     reading = Reading("nodes")
@@ -145,6 +152,7 @@ def read_machines(ads: list[Ad], clock: Clock) -> Reading:
             raise ValueError("the ad names no machine")
         if slot.state and not slot.state.isalpha():
             raise ValueError(f"{slot.state[:60]} is not a slot's state")
+        slot.state, slot.activity, slot.slottype = _titled(slot.state, slot.activity, slot.slottype)
         times = slot.mycurrenttime, slot.lastdrainstarttime, slot.enteredcurrentactivity, slot.numdynamicslotstime
         if known := [time for time in times if time]:
             clock.time(min(known))  # If either is no time, the ad is reported here.

@@ -14,6 +14,7 @@ SLURM = Scheduler(
     better_command=formats.better_command,
     openings=formats.OPENINGS,
     headings=formats.HEADINGS,
+    recased=(rb"\d\.BATCH\b", rb"\n *ROOT[| ]"),
     read=lambda output, clock: [formats.read(output, clock)],
     complete=complete.complete,
     # FreeMem counts the page cache as used, and only sstat, one job at a time, tells what a running job uses.

@@ -108,7 +108,7 @@ def _task_list(text: str | None) -> str | None:
 def _recorded_exit(job: _Record) -> tuple[int | None, int | None]:
     """22.05 gives a job that failed the exit code 0, which is no exit code at all."""
     status = exit_status(job.exit_code)
-    return status if any(status) or "FAILED" not in joined(job.state.current) else (None, None)
+    return status if any(status) or "FAILED" not in joined(job.state.current).upper() else (None, None)
 
 
 def _figure(counts: list[_Count], kind: str) -> int:

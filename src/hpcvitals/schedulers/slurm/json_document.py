@@ -123,7 +123,7 @@ def _read_pings(records: list[Raw], clock: Clock) -> Reading:
 def _read_shares(records: list[Raw], clock: Clock) -> Reading:
     def read(share: _Share) -> Association:
         printed = Share(
-            kind="user" if "USER" in joined(share.type) else "account",
+            kind="user" if "USER" in joined(share.type).upper() else "account",
             name=share.name,
             parent=share.parent or None,
             usage=real(share.usage),

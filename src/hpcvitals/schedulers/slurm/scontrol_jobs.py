@@ -78,6 +78,8 @@ def _time_suspended(fields: Fields, clock: Clock) -> timedelta:
 
 def _read_kind(fields: Fields, no_priority: bool, has_nodes: bool, preemptible: bool) -> Job:
     get = fields.get
+    # From 26.05 a key of its own says so, and OverSubscribe=NO is the ordinary case.
+    key, for_whole_nodes = ("Exclusive", "NODE") if "Exclusive" in fields else ("OverSubscribe", "NO")
     return make_kind(
         meaning(get("JobState", ""), get("Reason", ""), no_priority, has_nodes),
         queues=names(get("Partition")),
@@ -86,8 +88,7 @@ def _read_kind(fields: Fields, no_priority: bool, has_nodes: bool, preemptible: 
         restarts=integer(get("Restarts")),
         interactive=get("BatchFlag") == "0",
         preemptible=preemptible,
-        # From 26.05 a key of its own says so, and OverSubscribe=NO is the ordinary case.
-        whole_nodes=fields["Exclusive"] == "NODE" if "Exclusive" in fields else get("OverSubscribe") == "NO",
+        whole_nodes=get(key, "").upper() == for_whole_nodes,
         failed_node=get("FailedNode"),
         node_count=integer(get("NumNodes")),
         cpus=integer(get("NumCPUs")),

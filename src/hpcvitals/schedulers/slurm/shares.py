@@ -76,7 +76,7 @@ def read_sshare(text: str, header: Header | Ruler, clock: Clock) -> Reading:
                 usage_share=_number(row.get("normusage")),
                 target=_number(row.get("normshares")),
             )
-            tree.append(Association(share, row.get("rawshares", "").strip() == "parent"))
+            tree.append(Association(share, row.get("rawshares", "").strip().lower() == "parent"))
         except ValueError as error:
             reading.unreadable.append(f"line {line}: {error}")
         path += [] if user else [(indent, account)]

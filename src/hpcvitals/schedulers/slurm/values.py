@@ -69,7 +69,7 @@ def duration(text: str | None) -> timedelta | None:
 
 @_cached
 def hosts(text: str | None) -> tuple[str, ...]:
-    return () if text is None or text in _BLANKS else expand(text)
+    return expand(text) if text and node_list(text) else ()
 
 
 @_cached
@@ -124,7 +124,7 @@ def task_count(tasks: str) -> int | None:
 @_cached
 def node_list(text: str | None) -> str | None:
     """Empty where Slurm says that there are none, and None where it does not say."""
-    return None if text is None else given(text) or ""
+    return text and ("" if text in _BLANKS or text.lower() == "none assigned" else text)
 
 
 def exit_status(text: str | None) -> tuple[int | None, int | None]:

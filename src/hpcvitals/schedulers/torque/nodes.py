@@ -73,7 +73,7 @@ def _gpus(said: dict[str, str]) -> tuple[int | None, int | None, tuple[str, ...]
     total = values.number(said.get("gpus"))
     if total is None and (states or "mom_service_port" in said):  # Newer releases leave out a count of 0.
         total = len(states)
-    used = sum(state in ("Exclusive", "Shared") for state in states) if states or total == 0 else None
+    used = sum(state.lower() in ("exclusive", "shared") for state in states) if states or total == 0 else None
     return total, used, models
 
 
