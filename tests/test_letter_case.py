@@ -35,10 +35,31 @@ def test_a_whole_file_in_one_case_is_refused_where_case_has_meaning(write, name,
         read_cluster(write("changed", getattr(content(DATA / name), case)()))
 
 
-def test_such_a_file_in_a_folder_is_damage(write):
-    write("nodes", content(DATA / "pbs/faulty/pbsnodes_av.json.gz"))
-    folder = write("jobs", content(DATA / "pbs/faulty/qstat_f_t.json.gz").lower()).parent
-    assert read_cluster(folder).damaged_files[0].startswith("jobs was turned into lower case")
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        ("gridengine/faulty/qhost_j.xml.gz", "upper"),
+        ("gridengine/qmaster_dead/qstat_j.xml", "upper"),
+        ("pbs/faulty/pbsnodes_av.txt.gz", "lower"),
+        ("pbs/faulty/pbsnodes_l.txt.gz", "upper"),
+        ("pbs/faulty/qstat_f_t.json.gz", "lower"),
+        ("slurm/22.05/job.txt.gz", "upper"),
+        ("slurm/22.05/node.json.gz", "upper"),
+        ("slurm/22.05/node.txt.gz", "lower"),
+        ("slurm/controller-down/ping.txt", "lower"),
+        ("torque/qstat.xml", "lower"),
+    ],
+)
+def test_such_a_file_in_a_folder_is_damage(write, name, case):
+    write("partitions", content(DATA / "slurm/healthy/partition.txt.gz"))
+    folder = write("changed", getattr(content(DATA / name), case)()).parent
+    assert read_cluster(folder).damaged_files[0].startswith(f"changed was turned into {case} case")
+
+
+@pytest.mark.parametrize("text", ["JOBID|STATE\n1|RUNNING\n", "slurm-wlm 22.05.8\n", "ask bob about n3\n"])
+def test_another_file_that_has_one_case_by_nature_is_not_called_recased(write, text):
+    write("partitions", content(DATA / "slurm/healthy/partition.txt.gz"))
+    assert "was turned" not in " ".join(read_cluster(write("other", text).parent).damaged_files)
 
 
 def test_output_that_has_only_small_letters_by_nature_is_read(write):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hpcvitals.capture.recording import Output, Recording
 from hpcvitals.capture.saved import Opened
 from hpcvitals.errors import InputError
-from hpcvitals.loading.seams import split_outputs
+from hpcvitals.loading.seams import opens_in_other_case, split_outputs
 from hpcvitals.schedulers import SCHEDULERS
 from hpcvitals.schedulers.interface import Match
 
@@ -18,15 +18,19 @@ _LISTS = {
 }
 
 
+def _has_one_case(data: bytes) -> bool:
+    return data.islower() or data.isupper()
+
+
 def _is_recased(data: bytes) -> bool:
     signs = (sign for scheduler in SCHEDULERS.values() for sign in scheduler.recased)
-    return (data.islower() or data.isupper()) and any(re.search(sign, data) for sign in signs)
+    return _has_one_case(data) and any(re.search(sign, data) for sign in signs)
 
 
 def _damage(data: bytes) -> str | None:
     """What is wrong with a file that no scheduler recognises, if it was meant to be output."""
-    if _is_recased(data):
-        return f"was turned into {'lower' if data.islower() else 'upper'} case, which changes what this output means"
+    if _is_recased(data) or (_has_one_case(data) and opens_in_other_case(data)):
+        return f"was turned into {'lower' if data.islower() else 'upper'} case; save the output again as it was printed"
     if data.lstrip()[:1] == b"{" and data.count(b"{") > data.count(b"}"):
         return "is cut off"
     if error := re.match(rb"\s*(?:[\w/-]+: )+(?:error|fatal|command not found|Permission denied)\b.*", data[:300]):

@@ -19,15 +19,21 @@ _MOST_REPEATS = 1000  # More come from a loop over one command, and are quicker 
 
 
 @cache
-def _openings() -> re.Pattern[bytes]:
+def _openings(flags: int = 0) -> re.Pattern[bytes]:
     """The group that matches tells the kind of output. JSON may end without a newline."""
     patterns = dict.fromkeys(pattern for scheduler in SCHEDULERS.values() for pattern in scheduler.openings)
-    return re.compile(rb"\n(?!\n)\}?(?=%s)" % b"|".join(rb"(%s)" % pattern for pattern in patterns))
+    return re.compile(rb"\n(?!\n)\}?(?=%s)" % b"|".join(rb"(%s)" % pattern for pattern in patterns), flags)
 
 
 @cache
 def _headings() -> re.Pattern[bytes]:
     return re.compile(b"|".join(pattern for scheduler in SCHEDULERS.values() for pattern in scheduler.headings))
+
+
+def opens_in_other_case(data: bytes) -> bool:
+    head = b"\n" + data[:_EDGE]
+    found = _openings(re.IGNORECASE).search(head)
+    return bool(found and not _openings().match(head, found.start()))
 
 
 def _is_output(text: bytes) -> bool:

@@ -84,7 +84,7 @@ class Scheduler:
     # For each kind of output, a pattern with no groups for the line that opens it, or each of its records.
     openings: tuple[bytes, ...] = ()
     headings: tuple[bytes, ...] = ()  # Those openings that an output has only once.
-    # What shows that all the letters of a file were given one case, in the formats where that changes the meaning.
+    # What shows that all the letters of a file were given one case, where the openings do not show it.
     recased: tuple[bytes, ...] = ()
     scrub: Callable[[bytes], bytes] = lambda data: data  # Cuts jobs' environments out of any output.
     forgets_dead_nodes: bool = False  # They drop off its list, and are never shown as down.

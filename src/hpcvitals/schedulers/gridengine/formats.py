@@ -154,6 +154,6 @@ OPENINGS = (*HEADINGS, rb"={20,}\nqname ", rb"# Version: .*\n# *\n# DO NOT MODIF
 # 1g is less than 1G, and a queue in state e is not one in state E.
 RECASED = (
     rb"<jb_job_number>|>(?:master|slave)</jobvalue>|name=.(?:mem_used|swap_total).>[\d.]+[kmgt]<",
-    rb"(?m)^GLOBAL +- ",
+    rb"(?m)^GLOBAL +- |^<(?:QHOST|JOB_INFO|COMUNICATION_ERROR)\b|^\{.JOB_NUMBER\b",
     rb"[: ]-L \w+=|:none:[\d.]+:\d+:\d+\b",
 )

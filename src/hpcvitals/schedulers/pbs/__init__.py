@@ -3,7 +3,7 @@
 from hpcvitals.inventory.variables import word
 from hpcvitals.schedulers.interface import Scheduler
 from hpcvitals.schedulers.pbs import complete, excerpts, formats, questions
-from hpcvitals.schedulers.pbs_family.openings import OPENINGS, RECASED_LOG
+from hpcvitals.schedulers.pbs_family.openings import OPENINGS, RECASED
 
 PBS = Scheduler(
     name="pbs",
@@ -16,7 +16,7 @@ PBS = Scheduler(
     recognises=formats.recognises,
     better_command=formats.better_command,
     openings=OPENINGS,
-    recased=(RECASED_LOG, rb'"pbs_server":[^{]{0,300}"(?:jobs|queue|server)"\s*:|"mom"\s*:|"PBS_SERVER"'),
+    recased=(*RECASED, rb'"pbs_server":[^{]{0,300}"(?:jobs|queue|server)"\s*:|"mom"\s*:|"PBS_SERVER"'),
     scrub=formats.scrub,
     prints_nothing=True,
     read=formats.read,

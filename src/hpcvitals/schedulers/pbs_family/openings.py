@@ -17,5 +17,7 @@ OPENINGS = (
     rb"(?:<\?xml[^>]*>\s*)?<Data><Job>",
     *(rb'\{\n\s+"timestamp":(?:.*\n){1,3}\s+"%s":' % part for part in (b"Jobs", b"nodes", b"Queue", b"Server")),
 )
-# An accounting log's record of type e is not one of type E.
-RECASED_LOG = rb"(?m)^\d\d/\d\d/\d{4} [\d:.]+;(?:[a-z];|[A-Z];[^;]*;USER=)"
+RECASED = (
+    rb"(?m)^\d\d/\d\d/\d{4} [\d:.]+;(?:[a-z];|[A-Z];[^;]*;USER=)",  # A log's record of type e is not one of type E.
+    rb"\A\S+ +(?:DOWN|OFFLINE|STATE-UNKNOWN)\b",
+)

@@ -79,13 +79,13 @@ _TOO_LITTLE = {
     _line(r"(?:NodeName|PartitionName)=\S+ .*(?:CPUs|Nodes|Sockets)=|SlurmctldHost="): "scontrol show node",
 }
 _ONCE = (
-    rb" *JobID(?:Raw)?(?:[^\w\s]+\w| +\w+ .*\n-{4})",
+    rb" *(?-i:JobID)(?:Raw)?(?:[^\w\s]+\w| +\w+ .*\n-{4})",  # In capitals it is squeue's own header.
     rb" *Account(?:\||  +)User[| ]",
     rb'\{\n +"(?:meta|jobs|nodes|sinfo|slurm_conf|partitions|reservations|statistics|shares|pings)": [\[{]',
 )
 OPENINGS = (
     rb"NodeName=\S+ [^\n]*?(?:\n +)?CPUAlloc=",
-    rb"JobId=\d+ [^\n]*?(?:\n +)?UserId=\S+ GroupId=",
+    rb"JobId=\d+ [^\n]*?(?:\n +(?:HetJobIdSet=\S+\n +)?)?UserId=\S+ GroupId=",
     rb"PartitionName=\S+\s+AllowGroups=",
     rb"ReservationName=\S+ StartTime=",
     rb"Configuration data as of |Slurmctld\(primary\) at ",  # The first ends with the second.

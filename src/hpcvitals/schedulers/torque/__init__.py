@@ -1,7 +1,7 @@
 """Torque 2.5 to 6.1, with Maui or Moab."""
 
 from hpcvitals.schedulers.interface import Scheduler
-from hpcvitals.schedulers.pbs_family.openings import OPENINGS, RECASED_LOG
+from hpcvitals.schedulers.pbs_family.openings import OPENINGS, RECASED
 from hpcvitals.schedulers.torque import complete, excerpts, formats, questions
 
 TORQUE = Scheduler(
@@ -15,7 +15,7 @@ TORQUE = Scheduler(
     recognises=formats.recognises,
     better_command=formats.better_command,
     openings=OPENINGS,
-    recased=(RECASED_LOG, rb"message=error"),
+    recased=(*RECASED, rb"message=error|(?i:<data>\s*<(?:node|job)>|<jobinfo>)"),
     scrub=formats.scrub,
     prints_nothing=True,
     read=formats.read,
